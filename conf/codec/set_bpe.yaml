@@ -1,0 +1,1 @@
+scheme: set_bpe

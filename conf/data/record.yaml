@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - _self_
+  - /env: tabletop/reach

@@ -1,0 +1,1 @@
+"""Registers hydrarig's sweepers and launchers with Hydra."""

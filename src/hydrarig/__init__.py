@@ -1,0 +1,1 @@
+"""A Hydra experiment launcher for embodied learning."""

@@ -1,0 +1,1 @@
+"""Scene carriers, write schedules and the renderer."""

@@ -1,0 +1,1 @@
+"""Graph, keys, store, Context and workers. Imports no torch and no domain package."""

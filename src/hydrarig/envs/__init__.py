@@ -1,0 +1,1 @@
+"""Simulator suites, the camera and scripted experts."""

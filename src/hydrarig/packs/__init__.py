@@ -1,0 +1,1 @@
+"""Sealed packs, importers and program packs."""

@@ -1,0 +1,1 @@
+"""The token policy and its rollouts."""
