@@ -1,0 +1,6 @@
+# @package _global_
+env:
+  _target_: hydrarig.envs.tabletop.pick.Pick
+  episode_length: null
+  action_repeat: 1
+  hide: []
