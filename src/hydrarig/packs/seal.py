@@ -1,0 +1,204 @@
+"""Sealing: a manifest that hashes itself and lists every other file with its SHA-256."""
+
+import hashlib
+import json
+import mmap
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from hydrarig.packs.problems import PackError, Problem
+
+MANIFEST = "manifest.json"
+SELF_DIGEST = "manifest_sha256"
+MAX_JSON_BYTES = 256 << 20
+MAX_JSON_DEPTH = 64
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def canonical_digest(value: Any) -> str:
+    """The SHA-256 of `value` as compact UTF-8 JSON with sorted keys."""
+    text = json.dumps(
+        value, sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False
+    )
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def is_digest(value: object) -> bool:
+    return isinstance(value, str) and re.fullmatch("[0-9a-f]{64}", value) is not None
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 of a file's bytes, hashed in place in the page cache."""
+    digest, window = hashlib.sha256(), 32 << 20
+    with path.open("rb", buffering=0) as file:
+        size = os.fstat(file.fileno()).st_size
+        if size < 1 << 18:  # mapping costs more than copying this little
+            return hashlib.sha256(file.read()).hexdigest()
+        for start in range(0, size, window):
+            length = min(window, size - start)
+            with mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=start) as part:
+                digest.update(part)
+    return digest.hexdigest()
+
+
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Map on every core that this process may use, for work that releases the GIL."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with ThreadPoolExecutor(cores) as pool:
+        return list(pool.map(work, items))
+
+
+def parse_json(data: bytes | str) -> Any:
+    """Parse JSON, refusing repeated keys, non-finite numbers and runaway nesting."""
+    try:
+        raw = data.encode() if isinstance(data, str) else data
+        if _nesting(raw) > MAX_JSON_DEPTH:
+            raise PackError(f"is nested more than {MAX_JSON_DEPTH} levels deep")
+        return json.loads(
+            raw.decode(), object_pairs_hook=_unique, parse_constant=_not_finite, parse_float=_finite
+        )
+    except PackError:
+        raise
+    except ValueError as error:
+        raise PackError(f"is not valid JSON: {error}") from error
+
+
+def read_json(path: Path) -> Any:
+    """`parse_json` of a file. Messages continue a sentence that starts with the file's name."""
+    if path.is_symlink() or not path.is_file():
+        raise PackError("is missing, or is not an ordinary file")
+    if path.stat().st_size > MAX_JSON_BYTES:
+        raise PackError(f"is larger than the limit of {MAX_JSON_BYTES >> 20} MiB")
+    return parse_json(path.read_bytes())
+
+
+def _nesting(raw: bytes) -> int:
+    unescaped = raw.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in raw else raw
+    marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
+    quotes = marks == ord('"')
+    brackets = marks[~(np.logical_xor.accumulate(quotes) | quotes)]
+    steps = (brackets & 2).view(np.int8) - 1  # that bit is set in [ and {, clear in ] and }
+    return int(steps.cumsum(dtype=np.int32).max(initial=0))
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise PackError(f"repeats the key {key!r}")
+    return mapping
+
+
+def _not_finite(text: str) -> NoReturn:
+    raise PackError(f"holds {text}, which is not a finite number")
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    return number if number - number == 0 else _not_finite(text)
+
+
+def inventory(folder: Path) -> tuple[list[str], list[Problem]]:
+    """The ordinary files that a manifest must list, and a problem for each link or device."""
+    names, problems, pending = [], [], [""]
+    while pending:
+        prefix = pending.pop()
+        with os.scandir(folder / prefix) as entries:
+            for entry in entries:
+                name = prefix + entry.name
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(name + "/")
+                elif not entry.is_file(follow_symlinks=False):
+                    problems.append(Problem(name, "is a link or a device, not an ordinary file"))
+                elif name != MANIFEST and entry.name != ".DS_Store":
+                    names.append(name)
+    return sorted(names), sorted(problems, key=str)
+
+
+def render_manifest(manifest: Mapping[str, Any]) -> bytes:
+    # Keys keep their order: program packs pair frames with digests by position.
+    return json.dumps(manifest, indent=1, ensure_ascii=False, allow_nan=False).encode() + b"\n"
+
+
+def seal(folder: Path, fields: Mapping[str, Any], known: Mapping[str, str] | None = None) -> str:
+    """Write the manifest of `fields` and the folder's files, and return the pack's digest.
+
+    `known` holds digests already computed while writing.
+    """
+    names, problems = inventory(folder)
+    if problems:
+        raise PackError(str(problems[0]))
+    known = known or {}
+    files = {name: known.get(name) or file_digest(folder / name) for name in names}
+    manifest = {**fields, "files": files}
+    manifest.pop(SELF_DIGEST, None)
+    digest = canonical_digest(manifest)
+    (folder / MANIFEST).write_bytes(render_manifest({**manifest, SELF_DIGEST: digest}))
+    return digest
+
+
+def read_manifest(
+    folder: Path, expected_digest: str | None = None
+) -> tuple[dict[str, Any] | None, list[Problem]]:
+    """The manifest, or None if it is unusable, and what is wrong with its own digest."""
+    try:
+        manifest = read_json(folder / MANIFEST)
+        if not isinstance(manifest, dict) or not isinstance(manifest.get("files"), dict):
+            raise PackError("must be an object whose `files` maps paths to digests")
+        digest = canonical_digest({k: v for k, v in manifest.items() if k != SELF_DIGEST})
+    except (PackError, OSError, UnicodeError) as error:
+        return None, [Problem(MANIFEST, str(error))]
+    problems = []
+    if manifest.get(SELF_DIGEST) != digest:
+        problems.append(Problem(MANIFEST, f"has changed since sealing: {SELF_DIGEST} differs"))
+    if expected_digest is not None and expected_digest.lower() != digest:
+        problems.append(Problem(MANIFEST, f"has digest {digest}, not the pinned {expected_digest}"))
+    return manifest, problems
+
+
+def check_inventory(folder: Path, files: Mapping[str, Any]) -> tuple[list[str], list[Problem]]:
+    """Compare names only. Returns the listed files that are present, and the problems.
+
+    Only names found by walking the folder are ever opened, so none can lead outside it.
+    """
+    names, problems = inventory(folder)
+    accounted = {*names, *(problem.file for problem in problems)}
+    problems += [Problem(name, "is not in the manifest") for name in names if name not in files]
+    for name in files:
+        if name not in accounted:
+            escapes = name.startswith("/") or ".." in name.split("/")
+            reason = "is a path outside the pack" if escapes else "is listed but missing"
+            problems.append(Problem(name, reason))
+    return [name for name in names if name in files], problems
+
+
+def check_file(folder: Path, name: str, files: Mapping[str, Any]) -> list[Problem]:
+    """Rehash one listed file."""
+    try:
+        same = file_digest(folder / name) == files[name]
+    except OSError as error:
+        return [Problem(name, f"cannot be read: {error.strerror}")]
+    return [] if same else [Problem(name, "has changed since sealing: its digest differs")]
+
+
+def check_files(folder: Path, files: Mapping[str, Any]) -> list[Problem]:
+    """Check the inventory and every digest. A listed file named by no problem is safe to open."""
+    present, problems = check_inventory(folder, files)
+    size = len(present) // 256 + 1  # batches, so that small files do not each pay for a task
+
+    def check_batch(start: int) -> list[Problem]:
+        names = present[start : start + size]
+        return [problem for name in names for problem in check_file(folder, name, files)]
+
+    batches = in_parallel(check_batch, range(0, len(present), size))
+    return problems + [problem for batch in batches for problem in batch]
