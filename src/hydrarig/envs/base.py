@@ -3,7 +3,7 @@
 import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -47,11 +47,25 @@ class Outcome(NamedTuple):
     truncated: bool = False
 
 
+class Goals(NamedTuple):
+    """Where a goal-conditioned task keeps its goals in the full observation."""
+
+    achieved: NDArray[np.intp]
+    desired: NDArray[np.intp]
+    reward: Callable[[np.ndarray, np.ndarray], np.ndarray]  # achieved, desired [N, G] -> [N]
+
+
 def flatten(observation: RawObservation) -> Vector:
     """A fresh float32 vector; mappings go in sorted key order."""
     if isinstance(observation, Mapping):
         return np.concatenate([flatten(observation[key]) for key in sorted(observation)])
     return np.array(observation, dtype=np.float32).ravel()
+
+
+def entries_of(observation: Mapping[str, Any], key: str) -> NDArray[np.intp]:
+    """Where `flatten` puts one key's values."""
+    start = sum(len(flatten(value)) for name, value in observation.items() if name < key)
+    return start + np.arange(len(flatten(observation[key])))
 
 
 class Env(ABC):
@@ -60,6 +74,8 @@ class Env(ABC):
     A suite implements `_reset` and `_step`. This class flattens observations, checks, clips and
     repeats actions, enforces the time limit, and restores an episode by replaying it.
     """
+
+    goals: Goals | None = None
 
     def __init__(
         self,
@@ -166,7 +182,10 @@ class Env(ABC):
 
     def expert(self) -> Vector:
         """The scripted demonstrator's action in the present state."""
-        raise NotImplementedError(f"{type(self).__name__} has no scripted expert")
+        raise NotImplementedError(
+            "this task has no scripted expert: learn one, by adding `/demonstrator: learned` to "
+            "the defaults of its env file or `+demonstrator=learned` to the command"
+        )
 
     @property
     def bounds(self) -> NDArray[np.float32] | None:
@@ -211,11 +230,10 @@ class Env(ABC):
 def _visible_entries(observation: RawObservation, hide: tuple[int | str, ...]) -> NDArray[np.intp]:
     size = len(flatten(observation))
     keys = sorted(observation) if isinstance(observation, Mapping) else []
-    owners = np.array([key for key in keys for _ in flatten(observation[key])])  # type: ignore
     visible = np.ones(size, dtype=bool)
     for entry in hide:
-        if entry in keys:
-            visible[owners == entry] = False
+        if isinstance(observation, Mapping) and entry in keys:
+            visible[entries_of(observation, str(entry))] = False
         elif isinstance(entry, int) and 0 <= entry < size:
             visible[entry] = False
         else:

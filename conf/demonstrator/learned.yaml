@@ -1,0 +1,7 @@
+# @package _global_
+# Records demonstrations from the `agent` stage, for tasks without a scripted expert.
+stages:
+  data:
+    needs: [agent]
+    params:
+      learner: ${agent.learner}
