@@ -40,17 +40,17 @@ class EpisodePack:
         self.provenance: dict[str, Any] = manifest["provenance"]
         # The shape of one row of each stored array: {"actions": (7,), "frames.rgb": (48, 48, 3)}.
         self.shapes = {name: tuple(kind["shape"]) for name, kind in manifest["arrays"].items()}
-        self._manifest = manifest
+        self.manifest = manifest
         self._opened: dict[str, Any] = {}
 
     def count(self, split: str) -> int:
         """How many episodes a split has. Any purpose may ask."""
-        return sum(self._manifest["shards"][split])
+        return sum(self.manifest["shards"][split])
 
     def episodes(self, split: str) -> Sequence[Episode]:
         """A split's episodes in the order written. Frames and videos load only when touched."""
         check_access(split, self.purpose)
-        firsts = [0, *accumulate(self._manifest["shards"][split])]
+        firsts = [0, *accumulate(self.manifest["shards"][split])]
 
         def load(position: int) -> Episode:
             number = bisect_right(firsts, position) - 1
@@ -60,9 +60,9 @@ class EpisodePack:
 
     def _open(self, name: str, parse: Callable[[Path], Parsed]) -> Parsed:
         if name not in self._opened:
-            if name not in self._manifest["files"]:
+            if name not in self.manifest["files"]:
                 raise PackError(f"{name}: is needed but not in the manifest")
-            refuse(check_file(self.folder, name, self._manifest["files"]))
+            refuse(check_file(self.folder, name, self.manifest["files"]))
             try:
                 self._opened[name] = parse(self.folder / name)
             except PackError as error:
@@ -70,8 +70,8 @@ class EpisodePack:
         return self._opened[name]
 
     def _episode(self, split: str, number: int, row: int) -> Episode:
-        shard, arrays = shards.shard_name(split, number), self._manifest["arrays"]
-        count = self._manifest["shards"][split][number]
+        shard, arrays = shards.shard_name(split, number), self.manifest["arrays"]
+        count = self.manifest["shards"][split][number]
         index = self._open(f"{shard}.json", lambda path: Index.read(path, count, arrays))
         spans: dict[str, dict[str, list[int]]] = {}
         for name, starts in index.starts.items():

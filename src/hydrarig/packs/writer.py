@@ -86,8 +86,9 @@ class PackWriter:
                 raise PackError(f"episode {name}: each row of {array} is {kind}, not {usual}")
         dimensions = {str(key): str(value) for key, value in episode.dimensions.items()}
         content = f"content {shards.content_digest(arrays.items()).hex()[:32]}"
-        if follow_duplicate and content in self._owners:
-            split = self._splits[self._owners[content]]
+        twin = self._owners.get(content)
+        if follow_duplicate and twin is not None and self._splits[twin] != split:
+            split, group = self._splits[twin], f"copies of {twin}"
         claims = [
             f"group {group!r}",
             *(f"dimension {pair}" for pair in dimensions.items()),

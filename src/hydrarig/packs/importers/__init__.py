@@ -1,0 +1,1 @@
+"""Readers of other people's formats. Nothing that reads packs imports these."""

@@ -1,0 +1,62 @@
+"""Settings and resizing for importers that can bring cameras along."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from hydrarig.packs.images import open_image
+from hydrarig.packs.importers.base import Importer, Names, check_positive, select
+from hydrarig.packs.problems import PackError
+from hydrarig.packs.shards import Array
+
+
+def shrunk(size: tuple[int, int], longest: int | None) -> tuple[int, int]:
+    """(width, height) with the longer side at most `longest`."""
+    scale = min(1, longest / max(size)) if longest else 1
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    """Transparent pixels show white."""
+    if image.mode.startswith("I"):
+        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+@dataclass(frozen=True, kw_only=True)
+class VideoImporter(Importer):
+    """`video` is false, true for every camera, or the cameras' names."""
+
+    video: bool | Names = False
+    image_size: int | None = 96
+    flip: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_positive(self, "image_size")
+
+    def cameras(self, available: Sequence[str]) -> list[str]:
+        if self.video is True and not available:
+            raise PackError("data.video is true, but the dataset has no colour cameras")
+        if isinstance(self.video, bool):
+            return list(available) if self.video else []
+        return select("video", self.video, available)
+
+    def film(self, pictures: Iterable[Array | bytes], where: str) -> Array:
+        """uint8 [T, H, W, 3] from arrays or encoded images, shrunk one at a time."""
+        frames = []
+        for picture in pictures:
+            try:
+                encoded = isinstance(picture, bytes)
+                image = to_rgb(open_image(picture) if encoded else Image.fromarray(picture))  # type: ignore[arg-type]
+            except PackError as error:
+                raise PackError(f"{where}, frame {len(frames)} {error}") from error
+            size = shrunk(image.size, self.image_size)
+            frames.append(np.asarray(image.resize(size, Image.Resampling.BOX)))
+        if len({frame.shape for frame in frames}) != 1:
+            raise PackError(f"{where} has no frames, or frames of different sizes")
+        return np.stack(frames)[:, :: -1 if self.flip else 1]
