@@ -1,14 +1,13 @@
 """Verifying a pack of either kind."""
 
-from importlib import import_module
 from pathlib import Path
 
 from hydrarig.packs.audit import check_episodes
 from hydrarig.packs.problems import PackError, Problem, Verdict, check_purpose
+from hydrarig.packs.program.checks import check_program
+from hydrarig.packs.program.rows import SCHEMA as PROGRAM_SCHEMA
 from hydrarig.packs.seal import MANIFEST, SELF_DIGEST, check_files, is_digest, read_manifest
 from hydrarig.packs.shards import SCHEMA
-
-PROGRAM_SCHEMA = "tancho-observation-program-sft-pack-1.0"
 
 
 def verify_pack(
@@ -35,7 +34,6 @@ def verify_pack(
         found, counts = check_episodes(folder, manifest, purpose)
         return Verdict("episodes", digest, problems + found, counts)
     if version == PROGRAM_SCHEMA:
-        check_program = import_module("hydrarig.packs.program.checks").check_program
         found, counts = check_program(folder, manifest, purpose, strict=strict)
         return Verdict("program", digest, problems + found, counts)
     known = f"has schema_version {version!r}, not {SCHEMA!r} or {PROGRAM_SCHEMA!r}"

@@ -1,0 +1,1 @@
+"""Observation Program packs: VoxTechnologies' format for fine-tuning vision-language models."""
