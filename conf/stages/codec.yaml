@@ -1,1 +1,31 @@
 # @package _global_
+defaults:
+  - _self_
+  - /codec/profile: null
+
+codec:
+  vocab_size: 4096
+  horizon: null             # steps in a chunk; null is one second
+  # The largest error allowed. Set one of the first two; with neither, the task's own applies,
+  # and without that, 0.5% of each column's range.
+  tolerance: null           # action units: one number, or one for each column
+  relative_tolerance: null  # a share of each column's range
+  task_tolerance: null      # action units; set by `env` options
+  profile: null             # rotations and limits; what it leaves open is derived from the data
+  arms: 1
+  order: null               # 0, 1 or 2; null chooses for each column
+  lookahead: 8
+  spatial_size: null
+  fit_actions: 300000
+  max_cell_bytes: 536870912
+  plots: true
+  fit: {_target_: hydrarig.codec.fit_codec}
+  load: {_target_: hydrarig.codec.load_codec}
+
+stages:
+  codec:
+    _target_: hydrarig.stages.codec.run
+    needs: [data]
+    params:
+      settings: ${omit:codec,fit,load}
+      fit: ${codec.fit}

@@ -1,0 +1,4 @@
+# @package codec.profile
+_target_: hydrarig.codec.stock.end_effector
+order: 2
+overflow: refuse

@@ -1,0 +1,1 @@
+scheme: sparse_set_bpe

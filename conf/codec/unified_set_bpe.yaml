@@ -1,0 +1,1 @@
+scheme: unified_set_bpe
