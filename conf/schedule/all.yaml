@@ -1,1 +1,1 @@
-# @package _global_
+actions: ["ALL"]

@@ -1,0 +1,2 @@
+actions: [FUSE, COMPLETE, ALL]
+deploy: ALL

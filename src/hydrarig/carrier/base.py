@@ -1,0 +1,123 @@
+"""What every carrier implements, and the online interface built on it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from hydrarig.carrier.geometry import Floats
+from hydrarig.carrier.loss import Loss, rendering_loss, target_of
+from hydrarig.carrier.render import Measurements, Rays, Scene, render
+from hydrarig.carrier.schedule import Action
+from hydrarig.carrier.surveys import check_cameras, clean_depth
+from hydrarig.frames import Frames
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Carrier(nn.Module, ABC):
+    """Turns posed frames into a scene. Its dataclass fields are its config.
+
+    The write rule is the submodule `writer`, which phase A freezes. A carrier's state is its own
+    business, and is never changed in place.
+    """
+
+    def __post_init__(self) -> None:
+        super().__init__()
+        self.writer: nn.Module
+
+    @abstractmethod
+    def blank(self, context: Frames, bounds: Floats | None) -> Any:
+        """An empty state for a scene. The context may place its box, but is not yet taken in."""
+
+    @abstractmethod
+    def warmup_actions(self, count: int) -> list[Action]:
+        """The actions under which warm-up frames are taken in, whatever the schedule."""
+
+    @abstractmethod
+    def advance(self, state: Any, frames: Frames, actions: Sequence[Action]) -> Any:
+        """The state after the frames, each under its action."""
+
+    @abstractmethod
+    def build(self, state: Any) -> Scene: ...
+
+    def unroll(self, observed: Frames, actions: Sequence[Action], bounds: Floats | None) -> Any:
+        """The state after a survey whose last `len(actions)` frames are its stream."""
+        actions = [*self.warmup_actions(len(observed) - len(actions)), *actions]
+        written = max((i for i, a in enumerate(actions) if a is not Action.OFF), default=0)
+        return self.advance(self.blank(observed[: written + 1], bounds), observed, actions)
+
+    def loss(self, scenes: Sequence[Scene], queries: Frames, index: int) -> list[Loss]:
+        """Each scene's loss on one of a survey's queries."""
+        camera = queries.lens[index], queries.pose[index], queries.depth.shape[1:]
+        target = target_of(queries, index)
+        return [rendering_loss(scene, Rays.cast(scene.box, *camera), target) for scene in scenes]
+
+    def features(self, state: Any) -> tuple[Tensor, Scene]:
+        """What a policy reads, [C, Z, Y, X]: opaque colour and opacity; and the scene."""
+        scene = self.build(state)
+        opacity = scene.opacity()[None]
+        return torch.cat([scene.colour * opacity, opacity]), scene
+
+    def config(self) -> dict[str, Any]:
+        return {"class": type(self).__name__} | {
+            f.name: getattr(self, f.name) for f in fields(self)
+        }
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def require(self, least: int, *names: str) -> None:
+        for name in names:
+            if np.min(value := getattr(self, name)) < least:
+                raise ValueError(f"{name} must be at least {least}, got {value}")
+
+
+class SceneStream:
+    """A carrier at work on one scene: feed it frames as they arrive, and render any camera."""
+
+    def __init__(
+        self,
+        carrier: Carrier,
+        frames: Frames,
+        bounds: ArrayLike | None = None,
+        actions: Sequence[Action] = (),
+    ) -> None:
+        """`frames` are the warm-up, then one stream frame for each of `actions`.
+
+        `bounds` are the scene's low and high corner; without them, the frames place the box.
+        """
+        if len(frames) <= len(actions):
+            raise ValueError("a scene needs at least one warm-up frame")
+        self.carrier = carrier
+        corners = None if bounds is None else np.asarray(bounds, np.float32)
+        with torch.no_grad():
+            self.state = carrier.unroll(_checked(frames), actions, corners)
+        self._scene: Scene | None = None
+
+    @torch.no_grad()
+    def feed(self, frames: Frames, action: Action | str = Action.ALL) -> None:
+        """Take in one frame, such as `survey[5:6]`, or several under the same action."""
+        actions = [Action.parse(action)] * len(frames)
+        self.state = self.carrier.advance(self.state, _checked(frames), actions)
+        self._scene = None
+
+    @torch.no_grad()
+    def scene(self) -> Scene:
+        if self._scene is None:
+            self._scene = self.carrier.build(self.state)
+        return self._scene
+
+    def render(self, lens: ArrayLike, pose: ArrayLike, size: tuple[int, int]) -> Measurements:
+        """What a camera with an image of (H, W) would measure now."""
+        return render(self.scene(), np.asarray(lens, np.float32), np.asarray(pose), size)
+
+
+def _checked(frames: Frames) -> Frames:
+    check_cameras(frames)
+    return clean_depth(frames)

@@ -1,0 +1,61 @@
+"""Layers over channels-last volumes, [..., Z, Y, X, C]."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def convolve(volume: Tensor, conv: nn.Conv3d) -> Tensor:
+    """A 3x3x3 convolution with zero padding, as a batch of 2D ones over stacked slices.
+
+    On a CPU, torch sends a single small volume down a path several times slower than this.
+    """
+    depth = volume.shape[-4]
+    padded = F.pad(volume, (0, 0, 0, 0, 0, 0, 1, 1))
+    stacked = torch.cat([padded.narrow(-4, shift, depth) for shift in range(3)], -1)
+    weight = conv.weight.transpose(1, 2).flatten(1, 2)
+    slices = F.conv2d(stacked.flatten(0, -4).permute(0, 3, 1, 2), weight, conv.bias, padding=1)
+    return slices.permute(0, 2, 3, 1).reshape(*volume.shape[:-1], -1)
+
+
+def fold(volume: Tensor, side: int) -> Tensor:
+    """Stack each cube of side^3 voxels of [Z, Y, X, C] into the channels of one cell."""
+    z, y, x, _ = volume.shape
+    cubes = volume.reshape(z // side, side, y // side, side, x // side, side, -1)
+    return cubes.permute(0, 2, 4, 1, 3, 5, 6).flatten(3)
+
+
+def unfold(volume: Tensor, side: int) -> Tensor:
+    """The inverse of `fold`."""
+    z, y, x, _ = volume.shape
+    cubes = volume.reshape(z, y, x, side, side, side, -1).permute(0, 3, 1, 4, 2, 5, 6)
+    return cubes.reshape(z * side, y * side, x * side, -1)
+
+
+class Block(nn.Module):
+    """A residual convolution that also hears from every line and plane through a cell.
+
+    Strip pooling (Hou et al., 2020) in three dimensions: one glimpse of a wall or a table reaches
+    the whole of its plane in a single layer.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.conv = nn.Conv3d(width, width, 3)
+        self.lines = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(3))
+        self.planes = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(3))
+        self.mix = nn.Linear(width, width)
+
+    def forward(self, volume: Tensor) -> Tensor:
+        normed = self.norm(volume)
+        total = convolve(normed, self.conv)
+        active = F.relu(normed).square()
+        for axis in range(3):
+            line = active.mean(axis, keepdim=True)
+            plane = line.mean((axis + 1) % 3, keepdim=True)
+            strips = self.lines[axis]((line + 0.01).sqrt()) + self.planes[axis](
+                (plane + 0.01).sqrt()
+            )
+            total = total + strips
+        return volume + self.mix(F.silu(total))

@@ -1,0 +1,150 @@
+"""The surveys of one split: checked before any step, then served from a cache of bounded size."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hydrarig.carrier.geometry import Floats, clip_rays, pixel_rays
+from hydrarig.frames import Frames, SurveyLayout
+
+# Real trackers' rotations, printed to a few digits, are orthonormal to about 1e-4.
+RIGID_TOLERANCE = 2e-3
+
+
+class Entry(Protocol):
+    """What is read of an episode."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def split(self) -> str: ...
+    @property
+    def frames(self) -> Frames | None: ...
+
+
+class Survey(NamedTuple):
+    id: str
+    observed: Frames
+    queries: Frames
+
+
+def check_cameras(frames: Frames) -> None:
+    """Refuse the first frame whose pose is not rigid or whose lens is not a pinhole's."""
+    pose, lens = frames.pose, frames.lens
+    turn = np.nan_to_num(pose[:, :3, :3])
+    rigid = (
+        np.isfinite(pose).all((1, 2))
+        & (np.abs(turn @ turn.transpose(0, 2, 1) - np.eye(3)).max((1, 2)) < RIGID_TOLERANCE)
+        & (np.linalg.det(turn) > 0)
+        & (np.abs(pose[:, 3] - (0, 0, 0, 1)).max(1) < RIGID_TOLERANCE)
+    )
+    pinhole = (
+        np.isfinite(lens).all((1, 2))
+        & (np.minimum(lens[:, 0, 0], lens[:, 1, 1]) > 0)
+        & (lens[:, [1, 2, 2, 2], [0, 0, 1, 2]] == (0, 0, 0, 1)).all(1)
+    )
+    for sound, fault in (
+        (rigid, "a pose that is not rigid (a rotation and a translation)"),
+        (pinhole, "a lens that is not a pinhole matrix with positive focal lengths"),
+    ):
+        if not sound.all():
+            raise ValueError(f"frame {frames.ids[sound.argmin()]} has {fault}")
+
+
+def clean_depth(frames: Frames) -> Frames:
+    """Depth that is not a positive, finite number becomes 0, which means invalid."""
+    depth = frames.depth
+    return replace(frames, depth=np.where((depth > 0) & (depth < np.inf), depth, np.float32(0)))
+
+
+def check_order(frames: Frames) -> None:
+    ids = frames.ids
+    if ids[0] < 0:
+        raise ValueError(f"frame ids must not be negative, got {ids[0]}")
+    for earlier, later in zip(ids, ids[1:]):
+        if later <= earlier:
+            fault = "overlap" if np.count_nonzero(ids == later) > 1 else "are unordered"
+            raise ValueError(f"frames {fault}: ids must rise, but {later} follows {earlier}")
+
+
+class Surveys(Sequence[Survey]):
+    """With `bounds`, query depth that ends outside them is invalid: it is not part of the scene.
+
+    The cache keeps the first surveys that fit. Under a shuffled cycle, evicting would only swap
+    one future hit for another.
+    """
+
+    def __init__(
+        self,
+        episodes: Sequence[Entry],
+        layout: SurveyLayout,
+        *,
+        split: str,
+        bounds: ArrayLike | None = None,
+        cache_bytes: int = 0,
+    ) -> None:
+        self._episodes, self.layout = episodes, layout
+        self.bounds = None if bounds is None else np.asarray(bounds, np.float32)
+        self._cache: dict[int, Survey] = {}
+        self.cached_bytes = 0
+        if not episodes:
+            raise ValueError(f"the {split} split has no episodes")
+        ids = set()
+        for index, episode in enumerate(episodes):
+            try:
+                if episode.split != split:
+                    raise ValueError(f"it is in the {episode.split} split, not in {split}")
+                if episode.id in ids:
+                    raise ValueError("its id appears twice")
+                survey = self._checked(episode)
+            except ValueError as error:
+                raise ValueError(f"episode {episode.id}: {error}") from error
+            ids.add(episode.id)
+            size = sum(array.nbytes for part in survey[1:] for array in vars(part).values())
+            if self.cached_bytes + size <= cache_bytes:
+                self._cache[index] = survey
+                self.cached_bytes += size
+
+    def __len__(self) -> int:
+        return len(self._episodes)
+
+    def __getitem__(self, index: int) -> Survey:  # type: ignore[override]
+        if index in self._cache:
+            return self._cache[index]
+        episode = self._episodes[index]
+        frames = episode.frames
+        assert frames is not None
+        return self._divide(episode.id, frames)
+
+    def _checked(self, episode: Entry) -> Survey:
+        frames, layout = episode.frames, self.layout
+        if frames is None or len(frames) != layout.total:
+            raise ValueError(
+                f"it has {len(frames or ())} frames, but survey asks for {layout.warmup} warm-up "
+                f"+ {layout.stream} stream + {layout.queries} queries"
+            )
+        check_order(frames)
+        check_cameras(frames)
+        survey = self._divide(episode.id, frames)
+        if not (usable := survey.queries.depth.any((1, 2))).all():
+            where = "" if self.bounds is None else " within the scene's bounds"
+            frame = survey.queries.ids[usable.argmin()]
+            raise ValueError(f"query frame {frame} has no valid depth{where}")
+        return survey
+
+    def _divide(self, name: str, frames: Frames) -> Survey:
+        frames = clean_depth(frames)
+        queries = frames[self.layout.observed :]
+        if self.bounds is not None:
+            _drop_outside(queries, self.bounds)
+        return Survey(name, frames[: self.layout.observed], queries)
+
+
+def _drop_outside(frames: Frames, bounds: Floats) -> None:
+    for depth, lens, pose in zip(frames.depth, frames.lens, frames.pose):
+        limits = clip_rays(pose[:3, 3], pixel_rays(lens, pose, depth.shape), *bounds)
+        near, far = (limit.reshape(depth.shape) for limit in limits)
+        depth *= (depth >= near) & (depth <= far)

@@ -1,0 +1,146 @@
+"""Phases A and B. A trainer takes one step at a time; whoever loops over it owns checkpoints."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from hydrarig.carrier.base import Carrier
+from hydrarig.carrier.loss import Loss
+from hydrarig.carrier.schedule import Schedule
+from hydrarig.carrier.surveys import Survey, Surveys
+
+
+@dataclass(frozen=True, kw_only=True)
+class Phase:
+    """`anneal` warms the rate up, then lowers it to zero. `mirror` reflects scenes at random."""
+
+    steps: int
+    rate: float
+    anneal: bool = False
+    mirror: bool = False
+
+    def rate_at(self, step: int) -> float:
+        if not self.anneal:
+            return self.rate
+        return self.rate * min((step + 1) / 20, 1, 2 * (1 - step / self.steps))
+
+
+class Cycle:
+    """Deals every value below `count` once, then reshuffles.
+
+    A draw depends only on its number, so a cycle has no state to checkpoint or hand to phase B.
+    """
+
+    def __init__(self, count: int, seed: int) -> None:
+        self.count, self.seed = count, seed
+        self._generator = torch.Generator().manual_seed(seed)
+        self._round, self._order = -1, [0]
+
+    def __getitem__(self, draw: int) -> int:
+        wanted, place = divmod(draw, self.count)
+        if wanted < self._round:
+            self._generator.manual_seed(self.seed)
+            self._round = -1
+        while self._round < wanted:
+            self._order = torch.randperm(self.count, generator=self._generator).tolist()
+            self._round += 1
+        return self._order[place]
+
+
+class Trainer:
+    """Phase A without a schedule, phase B with one. `done` counts the steps of earlier phases."""
+
+    def __init__(
+        self,
+        carrier: Carrier,
+        surveys: Surveys,
+        phase: Phase,
+        *,
+        seed: int,
+        schedule: Schedule | None = None,
+        done: int = 0,
+    ) -> None:
+        self.carrier, self.surveys, self.phase = carrier, surveys, phase
+        self.seed, self.done = seed, done
+        if phase.mirror and surveys.bounds is None:
+            raise ValueError("mirror reflects scenes within their bounds, and this data has none")
+        self._entries = schedule.entries() if schedule else []
+        counts = len(surveys), surveys.layout.queries, len(self._entries)
+        self._episodes, self._queries, self._trajectories = (
+            Cycle(count, seed + offset) for offset, count in enumerate(counts, 1)
+        )
+        carrier.requires_grad_(True)
+        carrier.writer.requires_grad_(schedule is not None)
+        self._rule = [*carrier.writer.parameters()]
+        self._rest = [p for p in carrier.parameters() if all(p is not q for q in self._rule)]
+        trained = [p for p in carrier.parameters() if p.requires_grad]
+        self.optimizer = torch.optim.Adam(trained, phase.rate, fused=True)
+
+    def step(self, step: int) -> dict[str, Any]:
+        """Take the phase's step of this number, from 0, and return its record."""
+        number = self.done + step
+        survey, query = self.surveys[self._episodes[number]], self._queries[number]
+        if self.phase.mirror:
+            survey = _mirrored(survey, self.surveys.bounds, [self.seed, number])
+        if self._entries:
+            actions = self._entries[self._trajectories[step]]
+            contexts = {"": survey.observed}
+        else:
+            actions = ()
+            halves = {"even_": survey.observed[0::2], "odd_": survey.observed[1::2]}
+            contexts = {name: frames for name, frames in halves.items() if len(frames)}
+        states = (self.carrier.unroll(c, actions, self.surveys.bounds) for c in contexts.values())
+        losses = self.carrier.loss([self.carrier.build(s) for s in states], survey.queries, query)
+        where = f"step {number} (episode {survey.id})"
+        return {
+            "global_step": number,
+            "phase": "B" if self._entries else "A",
+            "phase_step": step,
+            "scene": survey.id,
+            "query": int(survey.queries.ids[query]),
+            "actions": [action.value for action in actions],
+            **self._descend(losses, self.phase.rate_at(step), where),
+            **{
+                f"{context}{term}": value
+                for context, loss in zip(contexts, losses)
+                for term, value in loss.terms.items()
+            },
+            "valid_depth": float(np.mean(survey.queries.depth[query] > 0)),
+        }
+
+    def _descend(self, losses: list[Loss], rate: float, where: str) -> dict[str, float]:
+        """One clipped Adam step, which a non-finite loss or gradient stops before any change."""
+        total = torch.stack([loss.total for loss in losses]).mean()
+        if not math.isfinite(loss := total.item()):
+            raise FloatingPointError(f"the loss is not finite ({loss}) at {where}")
+        self.optimizer.zero_grad()
+        total.backward()
+        rest, rule = (
+            nn.utils.get_total_norm(
+                [p.grad for p in part if p.grad is not None], foreach=True
+            ).item()
+            for part in (self._rest, self._rule)
+        )
+        if not math.isfinite(norm := math.hypot(rest, rule)):
+            raise FloatingPointError(f"the gradient is not finite ({norm}) at {where}")
+        group = self.optimizer.param_groups[0]
+        if norm > 1:
+            nn.utils.clip_grads_with_norm_(group["params"], 1.0, total.new_tensor(norm), True)
+        group["lr"] = rate
+        self.optimizer.step()
+        return {"loss": loss, "carrier_gradient": rest, "write_gradient": rule}
+
+
+def _mirrored(survey: Survey, bounds: Any, seed: list[int]) -> Survey:
+    """The survey in a world that may be reflected in x, in y and, if square, in their diagonal."""
+    rng, (low, high) = np.random.default_rng(seed), bounds
+    mirror = np.diag([*rng.choice([-1, 1], 2), 1, 1]).astype(np.float32)
+    if np.isclose(*(high - low)[:2]) and rng.random() < 0.5:
+        mirror = mirror[[1, 0, 2, 3]]
+    centre = (low + high) / 2
+    mirror[:3, 3] = centre - mirror[:3, :3] @ centre
+    return Survey(survey.id, *(replace(part, pose=mirror @ part.pose) for part in survey[1:]))

@@ -1,0 +1,233 @@
+"""The voxel carrier: per-voxel memory of RGB-D evidence, a gate that forgets, and a 3D U-Net."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hydrarig.carrier.base import Carrier
+from hydrarig.carrier.evidence import CHANNELS, COLOUR, DISTANCE, SURFACE, WEIGHT, measure
+from hydrarig.carrier.geometry import Box, Floats, fit_bounds
+from hydrarig.carrier.layers import Block, convolve, fold, unfold
+from hydrarig.carrier.loss import Loss, rendering_loss, target_of
+from hydrarig.carrier.render import Rays, Scene
+from hydrarig.carrier.schedule import Action
+from hydrarig.frames import Frames
+
+CELL = 4  # voxels along a side of the network's coarsest cell
+CODE = 8  # channels of a cell's completion
+MAX_VOXELS = 256**3
+# The density logit is SHARPNESS * (LEAD - distance) / voxel size. Light sinks a little way into a
+# surface, so density starts that far ahead of it.
+SHARPNESS, LEAD = 40.0, 0.11
+HIDDEN_WEIGHT = 0.1
+
+
+class Memory(NamedTuple):
+    values: Tensor  # [5, V]: distance, surface and colour, as in a frame's evidence
+    weight: Tensor  # [V]
+
+
+class VoxelState(NamedTuple):
+    box: Box
+    memory: Memory
+    completion: Tensor  # [Z / 4, Y / 4, X / 4, CODE]
+    cache: tuple[Tensor, ...]  # evidence of the latest frames that were shown but not fused
+
+
+class GatedWriter(nn.Module):
+    """Running averages whose past is discounted by learned gates."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(7, 8)
+        self.out = nn.Linear(8, 1)
+        # Before training: trust the past, unless distance or colour contradicts it.
+        self.direct = nn.Parameter(torch.tensor([[5.0, 3.0, 0, 0, 0, 0, 0]]))
+        nn.init.zeros_(self.out.weight)
+        nn.init.constant_(self.out.bias, -2.5)
+        self.renew = nn.Linear(2 * CODE, CODE)
+
+    def fuse(self, memory: Memory, evidence: Tensor) -> Memory:
+        """w <- w (1 - e g) + e and x <- x + (e / w) (new - x), for evidence weight e and gate g."""
+        change, offered = evidence[:WEIGHT] - memory.values, evidence[WEIGHT]
+        with torch.no_grad():
+            size = change.abs()
+            clues = [size[DISTANCE], size[COLOUR].sum(0), size[SURFACE], evidence[DISTANCE]]
+            clues += [memory.values[DISTANCE], offered, memory.weight / (1 + memory.weight)]
+            inputs = torch.stack(clues)
+        hidden = torch.addmm(self.hidden.bias[:, None], self.hidden.weight, inputs).relu_()
+        forget = (self.out.weight @ hidden + self.direct @ inputs + self.out.bias)[0].sigmoid()
+        weight = memory.weight + offered * (1 - memory.weight * forget)
+        values = torch.addcmul(memory.values, offered / (weight + 1e-6), change)
+        return Memory(values, weight)
+
+    def complete(self, held: Tensor, code: Tensor) -> Tensor:
+        return torch.lerp(held, code, self.renew(torch.cat([held, code], -1)).sigmoid())
+
+
+class Completer(nn.Module):
+    """A two-level U-Net. Its coarse level reads the completion that COMPLETE writes."""
+
+    def __init__(self, width: int, blocks: int) -> None:
+        super().__init__()
+        self.sketch_in = nn.Linear(3 * CELL**3, 2 * CODE)
+        self.sketch_out = nn.Conv3d(2 * CODE, CODE, 3)
+        self.enter = nn.Linear(8 * CHANNELS + 3, width)
+        self.encoder = Block(width)
+        self.down = nn.Linear(8 * width + CODE, 2 * width)
+        self.middle = nn.Sequential(*(Block(2 * width) for _ in range(blocks)))
+        self.up = nn.Linear(2 * width, 8 * width)
+        self.decoder = nn.Sequential(*(Block(width) for _ in range(blocks)))
+        self.head = nn.Linear(width, 8 * 5)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def sketch(self, memories: Sequence[Memory], grid: tuple[int, int, int]) -> Tensor:
+        """A coarse code of each memory's shape and its surroundings, [T, Z/4, Y/4, X/4, CODE]."""
+        shapes = torch.stack([torch.cat([m.values[:2], _known(m)]) for m in memories])
+        z, y, x = (side // CELL for side in grid)
+        cubes = shapes.view(-1, 3, z, CELL, y, CELL, x, CELL).permute(0, 2, 4, 6, 1, 3, 5, 7)
+        return convolve(F.silu(self.sketch_in(cubes.flatten(4))), self.sketch_out)
+
+    def forward(self, memory: Memory, completion: Tensor, grid: tuple[int, int, int]) -> Tensor:
+        """Each voxel's guessed distance, log confidence and colour logits, [5, V]."""
+        cells = fold(torch.cat([memory.values, _known(memory)]).T.unflatten(0, grid), 2)
+        axes = (torch.linspace(-1, 1, side, device=cells.device) for side in cells.shape[:3])
+        places = torch.stack(torch.meshgrid(*axes, indexing="ij"), -1)
+        fine = self.encoder(self.enter(torch.cat([cells, places], -1)))
+        coarse = self.middle(self.down(torch.cat([fold(fine, 2), completion], -1)))
+        fine = self.decoder(fine + unfold(self.up(coarse), 2))
+        return unfold(self.head(fine), 2).flatten(0, 2).T.contiguous()
+
+
+def _known(memory: Memory) -> Tensor:
+    return (memory.weight / (0.5 + memory.weight))[None]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class VoxelCarrier(Carrier):
+    """FUSE writes a frame's evidence, COMPLETE the network's completion; OFF ignores the frame.
+
+    A frame that COMPLETE shows without fusing it waits in a cache of `cache` frames, which the
+    scene reads over the memory. So the state's size does not depend on the stream's length.
+    """
+
+    voxels: int = 12288
+    width: int = 16
+    blocks: int = 1
+    cache: int = 2
+    samples: int = 48
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(CELL**3, "voxels")
+        self.require(1, "width", "blocks", "cache")
+        self.require(2, "samples")
+        if self.voxels > MAX_VOXELS:
+            raise ValueError(f"voxels must be at most {MAX_VOXELS}, got {self.voxels}")
+        self.network = Completer(self.width, self.blocks)
+        self.writer: GatedWriter = GatedWriter()
+
+    def blank(self, context: Frames, bounds: Floats | None) -> VoxelState:
+        low, high = fit_bounds(context) if bounds is None else bounds
+        # Fitted boxes differ from scene to scene, yet a policy needs one shape: they get a cube.
+        sides = np.ones(3) if bounds is None else high - low
+        if not (sides > 0).all():
+            raise ValueError(f"bounds must be a low and a higher corner, got {low} and {high}")
+        cells = sides * (self.voxels / sides.prod()) ** (1 / 3) / CELL
+        x, y, z = (max(round(count), 1) for count in cells.tolist())
+        box = Box(low, high, (CELL * z, CELL * y, CELL * x))
+        empty = torch.zeros(CHANNELS, z * y * x * CELL**3, device=self.device)
+        memory = Memory(empty[:WEIGHT], empty[WEIGHT])
+        return VoxelState(box, memory, empty.new_zeros(z, y, x, CODE), ())
+
+    def warmup_actions(self, count: int) -> list[Action]:
+        return [Action.FUSE] * (count - 1) + [Action.ALL]
+
+    def advance(self, state: VoxelState, frames: Frames, actions: Sequence[Action]) -> VoxelState:
+        shown = []
+        for index, action in enumerate(actions):
+            if action is Action.OFF:
+                continue
+            evidence = self._evidence(frames[index : index + 1], state.box)[0]
+            if action.fuses:
+                # Older frames leave the cache: they must not be laid over this newer one.
+                state = state._replace(memory=self.writer.fuse(state.memory, evidence), cache=())
+            else:
+                state = state._replace(cache=(*state.cache, evidence)[-self.cache :])
+            if action.completes:
+                shown.append(self._recall(state))
+        if shown:
+            for code in self.network.sketch(shown, state.box.grid):
+                state = state._replace(completion=self.writer.complete(state.completion, code))
+        return state
+
+    def build(self, state: VoxelState) -> Scene:
+        """Evidence and the network's guess, each weighted by its confidence."""
+        box, memory = state.box, self._recall(state)
+        guess = self.network(memory, state.completion, box.grid)
+        confidence = 0.2 * guess[1].clamp(-8, 8).exp()
+        total = memory.weight + confidence
+        share = memory.weight / total
+        distance = torch.lerp(guess[0] + 0.3, memory.values[DISTANCE], share)
+        prior = 0.1 * (1 - share) + 1e-3
+        colour = share * memory.values[COLOUR] + prior * guess[2:].sigmoid()
+        colour = colour / (share * memory.values[SURFACE] + prior)
+        logit = (LEAD - distance) * (SHARPNESS / box.voxel_size)
+        log_variance = (box.voxel_size**2 / (memory.weight.detach() + 0.1)).log()
+        fields = (field.unflatten(-1, box.grid) for field in (logit, colour, log_variance))
+        return Scene(next(fields), next(fields), next(fields), box, self.samples)
+
+    def loss(self, scenes: Sequence[Scene], queries: Frames, index: int) -> list[Loss]:
+        """The rendering loss where the query has depth, plus `shape`, an error in distance.
+
+        Rendering cannot start a surface in space that looks empty; the shape term can.
+        """
+        target = target_of(queries, index)
+        valid = np.flatnonzero(target[3])
+        camera = queries.lens[index], queries.pose[index], queries.depth.shape[1:]
+        losses = []
+        for scene in scenes:
+            box = scene.box
+            if not losses or not np.array_equal(box.low, scenes[0].box.low):
+                rays = Rays.cast(box, *camera).pick(valid)
+                wanted, weight = self._shape_target(queries, box)
+            total, terms = rendering_loss(scene, rays, target[:, valid])
+            distance = LEAD - scene.logit.flatten() * (box.voxel_size / SHARPNESS)
+            shape = (F.smooth_l1_loss(distance, wanted, reduction="none", beta=0.05) * weight).sum()
+            losses.append(Loss(total + shape, terms | {"shape": shape.item()}))
+        return losses
+
+    def features(self, state: VoxelState) -> tuple[Tensor, Scene]:
+        """Colour at observed surfaces (3), those surfaces (1), and the completed opacity (1)."""
+        scene, values = self.build(state), self._recall(state).values.unflatten(1, state.box.grid)
+        return torch.cat([values[COLOUR], values[SURFACE][None], scene.opacity()[None]]), scene
+
+    def _evidence(self, frames: Frames, box: Box) -> Tensor:
+        return torch.from_numpy(measure(frames, box)).to(self.device)
+
+    def _recall(self, state: VoxelState) -> Memory:
+        memory = state.memory
+        for evidence in state.cache:
+            memory = self.writer.fuse(memory, evidence)
+        return memory
+
+    def _shape_target(self, queries: Frames, box: Box) -> tuple[Tensor, Tensor]:
+        """The queries' mean distance for each voxel, and weights that sum to 1.
+
+        What every query finds hidden counts, weakly, as solid. Without that, a wall whose place
+        is uncertain would be cheapest to leave out.
+        """
+        evidence = self._evidence(queries, box)
+        distance, weight = evidence[:, DISTANCE], evidence[:, WEIGHT]
+        total = weight.sum(0)
+        hidden = (distance.amin(0) < 0) * (HIDDEN_WEIGHT - total).clamp_min(0)
+        total = total + hidden
+        wanted = ((distance * weight).sum(0) - hidden) / (total + 1e-6)
+        weight = total.clamp_max(1)
+        return wanted, weight / weight.sum().clamp_min(1)

@@ -1,0 +1,82 @@
+"""Phase B of the carrier, and its scores on held-out scenes."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from hydrarig import Context
+from hydrarig.carrier import Carrier, Schedule, export, saved
+from hydrarig.carrier.scoring import METHODS, Scorer
+from hydrarig.carrier.surveys import Surveys
+from hydrarig.carrier.training import Trainer
+from hydrarig.frames import SurveyLayout
+from hydrarig.packs.episodes import EpisodePack
+from hydrarig.stages.carrier_pretrain import Shared, train, training_surveys
+
+PICTURED = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Shared):
+    steps: int
+    rate: float
+    score_split: Literal["validation", "test"]
+    score_scenes: int
+
+
+def run(
+    ctx: Context,
+    model: Callable[[], Carrier],
+    settings: Settings,
+    schedule: Schedule,
+    survey: SurveyLayout,
+    seed: int,
+) -> dict[str, float]:
+    if (surveys := training_surveys(ctx, survey, settings)) is None:
+        return {}
+    held_out = _held_out(ctx, survey, settings)
+    carrier = model().to(ctx.device)
+    card = saved.restore(carrier, ctx.inputs["carrier_pretrain"])
+    phase = settings.phase(settings.steps, settings.rate)
+    trainer = Trainer(carrier, surveys, phase, seed=seed, schedule=schedule, done=card.steps)
+    metrics = train(ctx, trainer, settings.keep_every)
+    trajectory = schedule.deployed()
+    card = replace(
+        card,
+        steps=card.steps + phase.steps,
+        bounds=None if surveys.bounds is None else surveys.bounds.tolist(),
+        warmup=survey.warmup,
+        trajectory=[action.value for action in trajectory],
+    )
+    saved.save(carrier, card, ctx.out)
+    if held_out is None:
+        return metrics
+    return metrics | _score(ctx, Scorer(carrier, held_out, trajectory, surveys[0]))
+
+
+def _held_out(ctx: Context, survey: SurveyLayout, settings: Settings) -> Surveys | None:
+    split = settings.score_split
+    pack = EpisodePack(ctx.inputs["data"] / "pack", "evaluation")
+    if not (episodes := pack.episodes(split)[: settings.score_scenes]):
+        print(
+            f"no scores: {pack.count(split)} {split} scenes, score_scenes={settings.score_scenes}"
+        )
+        return None
+    return Surveys(episodes, survey, split=split, bounds=pack.meta.get("bounds"))
+
+
+def _score(ctx: Context, scorer: Scorer) -> dict[str, float]:
+    count = len(scorer.surveys)
+    for index in ctx.steps(count, scorer=scorer):
+        scorer.step(index)
+    shown = [scorer.compare(index) for index in range(min(count, PICTURED))]
+    export.save_picture(shown, ctx.out / "rendering.png")
+    export.save_ply(shown[0].scene, ctx.out / "scene.ply")
+    scenes = {
+        survey.id: dict(zip(METHODS, (sums[:, 1] / sums[:, 0]).tolist()))
+        for survey, sums in zip(scorer.surveys, scorer.sums.sum(2))
+    }
+    text = json.dumps({"version": saved.VERSION, "depth_abs_rel": scenes}, indent=1)
+    (ctx.out / "scores.json").write_text(text + "\n")
+    return scorer.metrics()

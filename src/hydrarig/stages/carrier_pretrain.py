@@ -1,0 +1,106 @@
+"""Phase A of the carrier, and the training loop that phase B shares."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import fmean
+
+from hydrarig import Context
+from hydrarig.carrier import Carrier, saved
+from hydrarig.carrier.surveys import Surveys
+from hydrarig.carrier.training import Phase, Trainer
+from hydrarig.frames import SurveyLayout
+from hydrarig.packs.episodes import EpisodePack
+
+NO_FRAMES = "the data has no posed frames, so there is no carrier to train"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shared:
+    """The settings of both phases."""
+
+    anneal: bool
+    mirror: bool
+    keep_every: int
+    cache_megabytes: int
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if name.endswith("rate") and not value > 0:
+                raise ValueError(f"{name} must be positive, got {value}")
+            if isinstance(value, int) and value < 0:
+                raise ValueError(f"{name} must be at least 0, got {value}")
+
+    def phase(self, steps: int, rate: float) -> Phase:
+        return Phase(steps=steps, rate=rate, anneal=self.anneal, mirror=self.mirror)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Shared):
+    pretrain_steps: int
+    pretrain_rate: float
+
+
+def training_surveys(ctx: Context, survey: SurveyLayout, settings: Shared) -> Surveys | None:
+    """None, with a word to the user and to later stages, if the data has no frames."""
+    pack = EpisodePack(ctx.inputs["data"] / "pack")
+    if "frames.rgb" not in pack.shapes:
+        print(NO_FRAMES)
+        ctx.note(nothing_to_do=NO_FRAMES)
+        (ctx.out / saved.NO_FRAMES).write_text(NO_FRAMES + "\n")
+        return None
+    return Surveys(
+        pack.episodes("train"),
+        survey,
+        split="train",
+        bounds=pack.meta.get("bounds"),
+        cache_bytes=settings.cache_megabytes * 2**20,
+    )
+
+
+class _RecentLosses(deque[float]):
+    def state_dict(self) -> dict[str, list[float]]:
+        return {"losses": list(self)}
+
+    def load_state_dict(self, state: dict[str, list[float]]) -> None:
+        self.clear()
+        self.extend(state["losses"])
+
+
+def train(ctx: Context, trainer: Trainer, keep_every: int) -> dict[str, float]:
+    """Run a phase. Reports the mean loss of its last steps."""
+    carrier, recent = trainer.carrier, _RecentLosses(maxlen=50)
+    steps = trainer.phase.steps
+    for step in ctx.steps(steps, model=carrier, optimizer=trainer.optimizer, recent=recent):
+        record = trainer.step(step)
+        ctx.log(**record)
+        recent.append(record["loss"])
+        if keep_every and (done := record["global_step"] + 1) % keep_every == 0:
+            saved.save_weights(carrier, ctx.out / "weights" / f"{done:06}.safetensors")
+    return {"loss": fmean(recent)} if recent else {}
+
+
+def run(
+    ctx: Context, model: Callable[[], Carrier], settings: Settings, survey: SurveyLayout, seed: int
+) -> dict[str, float]:
+    if (surveys := training_surveys(ctx, survey, settings)) is None:
+        return {}
+    carrier, origin = model().to(ctx.device), ctx.inputs.get("warm_start")
+    if origin is not None:
+        try:
+            saved.restore(carrier, origin)
+        except ValueError as error:
+            raise ValueError(f"carrier.warm_start: {error}") from error
+    saved.save_weights(carrier, ctx.out / "weights" / f"{0:06}.safetensors")
+    phase = settings.phase(settings.pretrain_steps, settings.pretrain_rate)
+    metrics = train(ctx, Trainer(carrier, surveys, phase, seed=seed), settings.keep_every)
+    card = saved.Card(
+        model=carrier.config(),
+        steps=phase.steps,
+        bounds=None if surveys.bounds is None else surveys.bounds.tolist(),
+        warmup=survey.warmup,
+        trajectory=["OFF"] * survey.stream,
+        warm_start=origin and saved.digest(origin),
+    )
+    saved.save(carrier, card, ctx.out)
+    return metrics
