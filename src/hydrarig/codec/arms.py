@@ -204,6 +204,9 @@ class TwoArmCodec:
         blank = np.full_like(cells, np.nan)
         return np.concatenate([blank, cells] if side else [cells, blank], axis=-1)
 
+    def gaps(self, decoded: ArrayLike, wanted: ArrayLike) -> Floats:
+        return np.dstack([self.arm.gaps(*_halves([decoded, wanted], side)) for side in (0, 1)])
+
     def tiles(
         self, episode: ArrayLike, previous: ArrayLike | None = None
     ) -> tuple[Floats, dict[str, Floats]]:

@@ -267,7 +267,7 @@ class ActionCodec:
         escapes: bool = True,
         active: Iterable[int] | None = None,
     ) -> int:
-        """The longest legal stream: atoms only, each after a full escape unless `escapes` is off."""
+        """The longest legal stream: all atoms, each after a full escape if `escapes` is on."""
         horizon = self.horizon if horizon is None else horizon
         axes = self.quantiser.axes_for(self._columns.subset(active))
         axes = axes[axes["active"] & (axes["atoms"] > 0)]
@@ -298,6 +298,13 @@ class ActionCodec:
         for part, columns, at in self._columns.parts:
             table[..., columns[: len(at)]] = cells[..., at] / part.scale
         return table
+
+    def gaps(self, decoded: ArrayLike, wanted: ArrayLike) -> Floats:
+        """What `decoded` lacks to reach `wanted`, [B, T, D], laid out as in `token_cells`.
+
+        It is the difference of integrated positions, or the rotation vector between them.
+        """
+        return self.quantiser.gaps(np.asarray(decoded, np.float64), np.asarray(wanted, np.float64))
 
     def token_closes(self) -> Ints:
         """How many frames each id closes, [V]; zero in schemes without end-of-frame atoms."""
@@ -339,7 +346,7 @@ class ActionCodec:
                 velocity=chunks.velocity[:, used],
                 active=used,
             )
-            errors: NDArray = self.quantiser.errors(chunks.actions, decoded).reshape(-1, self.width)
+            errors: NDArray = self.quantiser.errors(decoded, chunks.actions).reshape(-1, self.width)
             worst = np.maximum(worst, errors.max(axis=0))
             squares += np.square(errors).sum(axis=0)
             counts[used] += len(errors)

@@ -241,15 +241,30 @@ class Quantiser:
             poses = rotations.increments(before, poses, "quaternion_xyzw", left)
         return rotations.from_quaternions(poses, part.space)
 
-    def errors(self, actions: Floats, decoded: Floats) -> Floats:
-        """The error that the tolerance bounds, [B, T, D]; a rotation's columns share its angle."""
-        errors = np.empty(actions.shape)
-        for part, columns, _ in self.columns.parts:
-            pair = positions(part, actions[..., columns]), positions(part, decoded[..., columns])
+    def gaps(self, decoded: Floats, wanted: Floats) -> Floats:
+        """See `ActionCodec.gaps`."""
+        if self._plain:
+            return wanted - decoded
+        gaps = np.zeros(wanted.shape)
+        for part, columns, places in self.columns.parts:
+            have, want = (positions(part, chunks[..., columns]) for chunks in (decoded, wanted))
             if part.rotates:
-                errors[..., columns] = rotations.geodesic(*pair, "quaternion_xyzw")[..., None]
+                turn = rotations.increments(
+                    have, want, "quaternion_xyzw", part.composition == "left"
+                )
+                gap = rotations.from_quaternions(turn, "rotvec")
             else:
-                errors[..., columns] = np.abs(pair[0] - pair[1])
+                gap = want - have
+            gaps[..., columns[: len(places)]] = gap / part.scale
+        return gaps
+
+    def errors(self, decoded: Floats, wanted: Floats) -> Floats:
+        """The error that the tolerance bounds, [B, T, D]; a rotation's columns share its angle."""
+        errors = np.abs(self.gaps(decoded, wanted))
+        for part, columns, _ in self.columns.parts:
+            errors[..., columns] *= part.scale
+            if part.rotates:
+                errors[..., columns] = np.linalg.norm(errors[..., columns], axis=-1, keepdims=True)
         return errors
 
     def per_action_column(self, values: NDArray) -> NDArray:

@@ -53,12 +53,6 @@ def increments(before: Floats, after: Floats, space: Space, left: bool) -> Float
     return from_quaternions(turn.as_quat(canonical=True), space).reshape(after.shape)
 
 
-def geodesic(first: Floats, second: Floats, space: Space) -> Floats:
-    """The angle between corresponding rotations, in radians."""
-    turn = to_rotation(first, space).inv() * to_rotation(second, space)
-    return turn.magnitude().reshape(first.shape[:-1])
-
-
 @njit(cache=True)
 def _load(q: Floats) -> Quaternion:
     return q[0], q[1], q[2], q[3]
