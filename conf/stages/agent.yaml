@@ -2,6 +2,7 @@
 agent:
   steps: 20000
   random_steps: 500 # taken at random before learning starts
+  max_steps: null # cuts training episodes short, so that more starts are seen
   updates_per_step: 1
   capacity: 1000000 # of the replay buffer, in steps
   hindsight: 0.8 # the share of samples given an achieved goal, in goal-conditioned tasks

@@ -26,7 +26,6 @@ class Ensemble:
                 count = members * rows * fan_out
                 views.append(flat[:count].view(members, rows, fan_out))
                 flat = flat[count:]
-        self._transposed = [weight.mT for weight in self.weights]
 
     @staticmethod
     def size(members: int, widths: Sequence[int]) -> int:
@@ -39,31 +38,61 @@ class Ensemble:
             weight.uniform_(-bound, bound, generator=generator)
             bias.uniform_(-bound, bound, generator=generator)
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """Outputs [E, B, out] for `inputs` [B, in], and each layer's input, for `backward`."""
-        x, trace = inputs.expand(self.members, -1, -1), []
-        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases)):
-            trace.append(x.relu_() if layer else x)
-            x = torch.baddbmm(bias, x, weight)
-        return x, trace
 
-    def backward(self, slope: Tensor, trace: list[Tensor], into: "Ensemble", rows: int) -> Tensor:
-        """Carry `slope` [E, B, out] back to the first layer's output [E, B, width].
+class Pass:
+    """An ensemble's forward pass at one batch size, in buffers that every call reuses.
 
-        The weights' gradients, which count only the first `rows` of the batch, go `into` an
-        ensemble of the same shape.
-        """
-        for layer in reversed(range(len(trace))):
-            counted = slope[:, :rows]
-            torch.bmm(trace[layer][:, :rows].mT, counted, out=into.weights[layer])
-            torch.sum(counted, 1, keepdim=True, out=into.biases[layer])
-            if layer:
-                slope = torch.bmm(slope, self._transposed[layer])
-                _relu_backward(slope, trace[layer], 0, grad_input=slope)
-        return slope
+    Fresh tensors of these sizes cost more in page faults than in products.
+    """
+
+    def __init__(self, network: Ensemble, rows: int) -> None:
+        self.network = network
+        first = network.weights[0]
+        self.inputs = first.new_zeros(rows, first.shape[1])  # [B, in], for the caller to fill
+        self.activations = [self.inputs.expand(network.members, -1, -1)]
+        self.activations += [b.new_zeros(len(b), rows, b.shape[2]) for b in network.biases]
+        self.outputs = self.activations[-1]  # [E, B, out]
+
+    def __call__(self) -> Tensor:
+        for weight, bias, (x, y) in zip(
+            self.network.weights, self.network.biases, itertools.pairwise(self.activations)
+        ):
+            torch.baddbmm(bias, x, weight, out=y)
+            if y is not self.outputs:
+                y.relu_()
+        return self.outputs
 
 
-_relu_backward = torch.ops.aten.threshold_backward.grad_input
+class Backward:
+    """The backward pass over the first `rows` of a `Pass`.
+
+    The weights' gradients count only the first `counted` rows, and go `into` an ensemble of the
+    same shape.
+    """
+
+    def __init__(self, forward: Pass, into: Ensemble, rows: int, counted: int) -> None:
+        activations = [x[:, :rows] for x in forward.activations]
+        slopes = [x.new_zeros(x.shape) for x in activations[1:]]
+        self.output_slope = slopes[-1]  # [E, rows, out], for the caller to fill
+        self.first_slope = slopes[0]  # [E, rows, width], at the first layer's output
+        # Views are made once: each would otherwise cost as much as a small product.
+        self._hops = [
+            (slopes[layer], weight.mT, activations[layer], slopes[layer - 1])
+            for layer, weight in reversed(list(enumerate(forward.network.weights))[1:])
+        ]
+        self._sums = [
+            (x[:, :counted].mT, slope[:, :counted], weight, bias)
+            for x, slope, weight, bias in zip(activations, slopes, into.weights, into.biases)
+        ]
+
+    def __call__(self) -> None:
+        for slope, weight, activation, below in self._hops:
+            # With one output the product is an outer one, which BLAS does slowly.
+            (torch.mul if weight.shape[1] == 1 else torch.bmm)(slope, weight, out=below)
+            torch.ops.aten.threshold_backward.grad_input(below, activation, 0, grad_input=below)
+        for x, slope, weight_gradient, bias_gradient in self._sums:
+            torch.bmm(x, slope, out=weight_gradient)
+            torch.sum(slope, 1, keepdim=True, out=bias_gradient)
 
 
 def adam_step(parameters: Tensor, gradient: Tensor, moments: Tensor, step: int, lr: float) -> None:

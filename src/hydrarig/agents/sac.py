@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hydrarig.agents.networks import Ensemble, adam_step
+from hydrarig.agents.networks import Backward, Ensemble, Pass, adam_step
 from hydrarig.agents.replay import Replay, Sequences
 from hydrarig.envs.base import EnvSpec, Vector
 
@@ -66,11 +66,22 @@ class Sac:
 
         self.gradient = torch.zeros_like(self.parameters)
         critic_gradient, actor_gradient, self._temperature_gradient = self.gradient.split(sizes)
-        self._critic_gradient = Ensemble(critic_gradient, *critics)
-        self._policy_gradient = Ensemble(actor_gradient, *actor)
         self._moments = torch.zeros(2, sum(sizes), device=device)
         self._updates = 0
+        self._half = torch.tensor(0.5, device=device)
         self._action_weights = self.critics.weights[0][:, observed:].mT  # [E, width, A]
+
+        # One pass of the actor serves s and s'; one of the critics serves the actions taken and
+        # those that the actor proposes.
+        size = settings.batch
+        self._act = Pass(self.policy, 1)
+        self._propose = Pass(self.policy, 2 * size)
+        self._judge = Pass(self.critics, 2 * size)
+        self._judge_later = Pass(self.targets, size)
+        self._propose_back = Backward(self._propose, Ensemble(actor_gradient, *actor), size, size)
+        self._judge_back = Backward(
+            self._judge, Ensemble(critic_gradient, *critics), 2 * size, size
+        )
 
         self.actor = nn.Module()
         for layer, (weight, bias) in enumerate(zip(self.policy.weights, self.policy.biases)):
@@ -79,8 +90,8 @@ class Sac:
 
     @torch.inference_mode()
     def act(self, observation: Vector, explore: bool) -> Vector:
-        output = self.policy.forward(self._tensor(observation[None]))[0]
-        mean, log_std = output.view(2, -1)
+        self._act.inputs.copy_(torch.from_numpy(observation))
+        mean, log_std = self._act().view(2, -1)
         if explore:
             mean = mean.addcmul(log_std.clamp(*LOG_STD_RANGE).exp_(), self._noise(mean.shape))
         return self._middle + self._reach * np.tanh(mean.cpu().numpy())
@@ -107,12 +118,11 @@ class Sac:
         each averaged over the batch and differentiated by its own parameters alone.
         """
         size, width = len(batch.rewards), noise.shape[1]
-        observations, taken, rewards, bootstrap = self._transitions(batch)
+        observations, replayed, rewards, bootstrap = self._transitions(batch)
         temperature = self.log_temperature.exp()
 
-        # One pass of the actor serves s and s'.
-        output, policy_trace = self.policy.forward(observations)
-        mean, raw_log_std = output[0].split(width, dim=1)
+        self._propose.inputs.copy_(observations)
+        mean, raw_log_std = self._propose()[0].chunk(2, dim=1)
         log_std = raw_log_std.clamp(*LOG_STD_RANGE)
         spread = log_std.exp().mul_(noise)
         actions = (mean + spread).tanh_()
@@ -120,29 +130,27 @@ class Sac:
         padded = squash + SQUASH_EPSILON
         entropy = padded.log().add_(log_std).addcmul_(noise, noise, value=0.5).sum(1)
         entropy += width * math.log(2 * math.pi) / 2
-        pairs = torch.cat([observations, actions], dim=1)
+        now, later = torch.cat([observations, actions], dim=1).chunk(2)
 
-        later = self.targets.forward(pairs[size:])[0].amin(0).view(size)
-        target = rewards.addcmul(bootstrap, later.addcmul_(temperature, entropy[size:]))
+        self._judge_later.inputs.copy_(later)
+        worth = self._judge_later().amin(0).view(size).addcmul_(temperature, entropy[size:])
+        target = rewards.addcmul(bootstrap, worth)
 
-        # One pass of the critics serves the actions taken and those the actor proposes.
-        replayed = torch.cat([observations[:size], taken], dim=1)
-        values, trace = self.critics.forward(torch.cat([replayed, pairs[:size]]))
-        fitted, proposed = values.view(CRITICS, 2, size).unbind(1)
+        torch.cat([replayed, now], out=self._judge.inputs)
+        fitted, proposed = self._judge().view(CRITICS, 2, size).unbind(1)
         error = fitted - target
-        lowest = proposed.flip(0).sub_(proposed).sign_().add_(1).mul_(-0.5)  # a tie is shared
-        slope = torch.cat([error, lowest], dim=1).div_(size).unsqueeze_(2)
-        slope = self.critics.backward(slope, trace, self._critic_gradient, size)
-        by_action = torch.bmm(slope[:, size:], self._action_weights).sum(0)
+        lowest = proposed.flip(0).sub_(proposed).heaviside_(self._half)  # a tie is shared
+        slope = self._judge_back.output_slope.view(CRITICS, -1)
+        torch.cat([error, lowest.neg_()], dim=1, out=slope).mul_(1 / size)
+        self._judge_back()
+        by_action = torch.bmm(self._judge_back.first_slope[:, size:], self._action_weights).sum(0)
 
         weight = temperature / size
         by_mean = by_action.addcdiv_(actions[:size] * weight, padded[:size], value=2)
         by_mean *= squash[:size]
         by_log_std = (by_mean * spread[:size]).sub_(weight).mul_((log_std == raw_log_std)[:size])
-        slope = torch.cat([by_mean, by_log_std], dim=1).unsqueeze_(0)
-        self.policy.backward(
-            slope, [x[:, :size] for x in policy_trace], self._policy_gradient, size
-        )
+        torch.cat([by_mean, by_log_std], dim=1, out=self._propose_back.output_slope[0])
+        self._propose_back()
 
         mean_entropy = entropy[:size].mean(0, keepdim=True)
         torch.add(mean_entropy, width, out=self._temperature_gradient)
@@ -153,17 +161,16 @@ class Sac:
         }
 
     def _transitions(self, batch: Sequences) -> list[Tensor]:
-        """s then s' [2B, S], the action in [-1, 1] [B, A], R [B], and the weight of s' [B]."""
+        """s then s' [2B, S], s beside the action in [-1, 1], R [B], and the weight of s' [B]."""
         rewards, bootstrap = np.float32(0), np.float32(1)
         decays = np.where(batch.valid, self.settings.gamma * batch.discounts, 1)
         for reward, decay in zip(batch.rewards.T, decays.T):
             rewards, bootstrap = rewards + bootstrap * reward, bootstrap * decay
         observations = np.concatenate([batch.observations[:, 0], batch.observations[:, -1]])
         taken = (batch.actions[:, 0] - self._middle) / self._reach
-        return [self._tensor(x) for x in (observations, taken, rewards, bootstrap)]
-
-    def _tensor(self, array: Any) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+        replayed = np.concatenate([batch.observations[:, 0], taken], axis=1)
+        arrays = (observations, replayed, rewards, bootstrap)
+        return [torch.from_numpy(array).to(self._device) for array in arrays]
 
     def _noise(self, shape: tuple[int, ...]) -> Tensor:
         return torch.randn(shape, generator=self._generator, device=self._device)

@@ -17,6 +17,7 @@ from hydrarig.envs.seeds import EPISODES, episode_seed
 class AgentSettings:
     steps: int
     random_steps: int = 500
+    max_steps: int | None = None
     updates_per_step: int = 1
     capacity: int = 1_000_000
     hindsight: float = 0.8
@@ -25,7 +26,8 @@ class AgentSettings:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if value < (least := 0 if name in ("random_steps", "hindsight") else 1):
+            least = 0 if name in ("random_steps", "hindsight") else 1
+            if value is not None and value < least:
                 raise ValueError(f"{name} must be at least {least}, got {value}")
         if self.hindsight > 1:
             raise ValueError(f"hindsight must be at most 1, got {self.hindsight}")
@@ -48,7 +50,7 @@ class Trainer:
     def step(self) -> dict[str, float] | None:
         """Act once and learn. Returns the episode's log if that ended it."""
         env, settings = self.env, self._settings
-        if env.done:
+        if env.done or env.elapsed == settings.max_steps:
             env.reset(episode_seed("agent", self._episodes % EPISODES, self._seed))
             self.replay.start(env.full_observation)
             self._episodes, self._return = self._episodes + 1, 0.0
@@ -58,6 +60,7 @@ class Trainer:
         else:
             action = play.uniform(self._rng)(env)
         _, reward, discount, done, success = env.step(action)
+        done = done or env.elapsed == settings.max_steps
         self.replay.add(action, reward, discount, done, env.full_observation)
         self._steps += 1
         self._return += reward
