@@ -12,8 +12,27 @@ defaults:
   - schedule: all
   # Last, because it brings in `env`, whose tasks adjust the settings above.
   - data: record
+  - override hydra/sweeper: grid
+  - override hydra/launcher: local
+  - override hydra/help: hydrarig
 
 target: evaluate
 seed: 0
 survey: {warmup: 4, stream: 8, queries: 4}
 env: null
+use: {}  # use.<stage>=KEY takes a stage from an earlier result
+
+# None of these is part of a key.
+store: outputs
+dry_run: false
+output: table  # or json
+workers: null  # as many as the cores allow
+threads: null  # each stage's resources.cpus, or 1
+device: cpu
+checkpoint_seconds: 30
+fail_fast: false
+tensorboard: false
+
+hydra:
+  run: {dir: "${store}/hydra"}
+  sweep: {dir: "${store}/hydra/${now:%Y%m%d-%H%M%S-%f}"}

@@ -1,4 +1,8 @@
+import json
 import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,3 +19,60 @@ def shared_data():
     if not folder:
         pytest.skip("set HYDRARIG_TEST_DATA to test on real recordings")
     return Path(folder).resolve()
+
+
+class Rig:
+    """Runs the command line from a folder, with its own store."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.store = folder / "outputs"
+        self.env = {}
+
+    def start(self, *arguments):
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "hydrarig", *map(str, arguments)],
+            cwd=self.folder,
+            env=os.environ | self.env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+
+    def raw(self, *arguments):
+        """Any command, as a CompletedProcess."""
+        process = self.start(*arguments)
+        try:
+            output = process.communicate(timeout=900)
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+        return subprocess.CompletedProcess(process.args, process.returncode, *output)
+
+    def __call__(self, *arguments, status=0):
+        """An experiment, as its JSON points."""
+        done = self.raw(*arguments, "output=json")
+        assert done.returncode == status, done.stderr
+        self.stderr = done.stderr
+        return [json.loads(line) for line in done.stdout.splitlines()]
+
+    def refusal(self, *arguments):
+        """The message of a command that must be refused, briefly and with nothing stored."""
+        before = set(self.store.glob("stages/*/*"))
+        done = self.raw(*arguments)
+        assert done.returncode != 0
+        assert 1 <= len(done.stderr.splitlines()) <= 2, done.stderr
+        assert set(self.store.glob("stages/*/*")) == before
+        return done.stderr
+
+
+@pytest.fixture
+def rig(tmp_path):
+    return Rig(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def module_rig(tmp_path_factory):
+    """As `rig`, with one store for a whole test module."""
+    return Rig(tmp_path_factory.mktemp("rig"))

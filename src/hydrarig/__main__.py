@@ -1,0 +1,3 @@
+from hydrarig.cli.main import main
+
+main()

@@ -1,0 +1,53 @@
+"""`hydrarig [overrides]`: run an experiment or a sweep, or answer one of Hydra's flags."""
+
+import argparse
+import sys
+from typing import Any
+
+import hydra
+from hydra.core.plugins import Plugins
+from omegaconf import DictConfig
+
+from hydrarig.engine.errors import UserError
+from hydrarig.launch.compose import CONF, CONFIG_NAME, VERSION_BASE, parse_flags
+from hydrarig.launch.overrides import parse_overrides
+from hydrarig.launch.resolve import register_resolvers
+from hydrarig.launch.session import Session
+
+
+def main(arguments: list[str]) -> int:
+    flags = parse_flags(arguments)
+    if flags.experimental_rerun:
+        raise UserError("--experimental-rerun loads a pickle; use `hydrarig reproduce ID`")
+    if flags.help or flags.hydra_help or flags.cfg or flags.info or flags.shell_completion:
+        return _leave_to_hydra()
+    session, config = open_session(flags)
+    context = session.composer.hydra_context(config)
+    task: Any = session
+    sweeper = Plugins.instance().instantiate_sweeper(
+        hydra_context=context, task_function=task, config=config
+    )
+    context.callbacks.on_multirun_start(config=config, config_name=config.hydra.job.config_name)
+    try:
+        sweeper.sweep([str(o.input_line) for o in session.overrides if not o.is_hydra_override()])
+    finally:
+        session.console.close()
+    context.callbacks.on_multirun_end(config=config, config_name=config.hydra.job.config_name)
+    return session.exit_status
+
+
+def open_session(flags: argparse.Namespace) -> tuple[Session, DictConfig]:
+    """A session for the command line, and Hydra's settings for it."""
+    overrides = parse_overrides(flags.overrides)
+    swept = [override for override in overrides if override.is_sweep_override()]
+    if swept and not flags.multirun:
+        raise UserError(f"{swept[0].input_line} is a sweep: add -m, or write a list as [a,b]")
+    session = Session(flags, overrides)
+    return session, session.composer.hydra_settings([o for o in overrides if o not in swept])
+
+
+def _leave_to_hydra() -> int:
+    register_resolvers()
+    sys.argv[0] = "hydrarig"
+    hydra.main(str(CONF), CONFIG_NAME, VERSION_BASE)(lambda config: None)()
+    return 0

@@ -1,0 +1,49 @@
+"""Which installed distributions provide a top-level module, and at what version."""
+
+import hashlib
+import re
+from functools import cache
+from pathlib import Path
+
+from hydrarig.engine.disk import children
+
+_HEADER = re.compile(rb"^(Name|Version): *(\S+)", re.MULTILINE)
+
+
+def providers(module: str, folder: Path) -> dict[str, str]:
+    """Versions by distribution, for `module` as found in `folder`; empty for users' own code."""
+    records = _metadata_folders(folder)
+    owners = [path for path in records if path.name.partition("-")[0].lower() == module.lower()]
+    if not owners:
+        starts = [f"\n{module}{end}".encode() for end in "/.\n"]
+        owners = [path for path in records if any(start in _contents(path) for start in starts)]
+    return dict(map(_identify, owners))
+
+
+@cache
+def _metadata_folders(folder: Path) -> list[Path]:
+    # Outside the site folders, an egg-info is left over from building a user's own project.
+    installed = folder.name in ("site-packages", "dist-packages")
+    endings = (".dist-info", ".egg-info") if installed else (".dist-info",)
+    return [folder / name for name in children(folder) if name.endswith(endings)]
+
+
+def _read(*candidates: Path) -> bytes:
+    return next((path.read_bytes() for path in candidates if path.is_file()), b"")
+
+
+@cache
+def _contents(metadata: Path) -> bytes:
+    return b"\n" + _read(metadata / "RECORD", metadata / "top_level.txt") + b"\n"
+
+
+def _identify(metadata: Path) -> tuple[str, str]:
+    text = _read(metadata / "METADATA", metadata / "PKG-INFO", metadata)
+    header = dict(reversed(_HEADER.findall(text[:4096])))
+    name = header.get(b"Name", metadata.stem.encode()).decode().lower().replace("_", "-")
+    version = header.get(b"Version", b"unknown").decode()
+    if (metadata / "direct_url.json").exists():
+        # Installed from a folder or a repository, where code changes under one version number.
+        rows = re.findall(rb"^[^.\s][^,\s]*\.(?:py|so),\S+", _contents(metadata), re.MULTILINE)
+        version += "@" + hashlib.sha256(b"\n".join(sorted(rows))).hexdigest()[:12]
+    return name, version

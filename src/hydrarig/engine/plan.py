@@ -1,0 +1,216 @@
+"""The graph of stages that a set of configs asks for, and each stage's key."""
+
+import json
+import re
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from hydrarig.engine.code import Code, CodeIndex
+from hydrarig.engine.digests import content_digest
+from hydrarig.engine.disk import Json, canonical, digest_of
+from hydrarig.engine.errors import SettingError, allowed
+from hydrarig.engine.store import Store
+from hydrarig.engine.typecheck import Trial, TypeChecker, targets_in
+
+_STAGE_NAME = re.compile(r"\w[\w-]*")
+_STAGE_FIELDS = {"_target_": str, "needs": list, "files": dict, "params": dict, "resources": dict}
+_KIND_NAMES = {str: "a dotted name", list: "a list", dict: "a mapping"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    """One distinct stage. It holds all that a worker needs, as plain JSON values."""
+
+    name: str
+    key: str
+    target: str
+    params: Json
+    needs: dict[str, str]  # keys, by stage name
+    files: dict[str, dict[str, str]]  # path and digest, by name
+    source: str  # names the frozen code in the store
+    resources: Json = field(default_factory=dict)
+    pinned: bool = False  # taken from the store by `use`, never computed
+
+    @property
+    def ref(self) -> str:
+        return f"{self.name}/{self.key}"
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.key[:8]}"
+
+    @property
+    def targets(self) -> list[str]:
+        """The stage's function, and its components."""
+        return [self.target, *targets_in(self.params)]
+
+    @property
+    def parents(self) -> list[str]:
+        return [] if self.pinned else [f"{name}/{key}" for name, key in self.needs.items()]
+
+    @classmethod
+    def from_record(cls, record: Json, **changes: Any) -> "Node":
+        """From a provenance record, or from `vars(node)`."""
+        return cls(**{f.name: record[f.name] for f in fields(cls) if f.name in record} | changes)
+
+
+@dataclass(frozen=True)
+class Unresolved:
+    """Stands for a value that could not be resolved. It is an error only if a stage needs it."""
+
+    error: SettingError
+
+
+class Planner:
+    """Turns resolved configs into nodes. Points share the nodes that they have in common."""
+
+    def __init__(self, store: Store, *, read_only: bool = False) -> None:
+        self.store = store
+        self.index = CodeIndex(store.cache)
+        self.nodes: dict[str, Node] = {}  # by ref, parents first
+        self.code: dict[str, Code] = {}  # by `Node.source`
+        self.trials: list[tuple[Node, Trial]] = []
+        self._remember = not read_only or store.root.is_dir()
+        self._checker = TypeChecker(self.index)
+        self._by_recipe: dict[str, Node] = {}
+        self._files: dict[str, dict[str, str]] = {}
+
+    def save_caches(self) -> None:
+        if self._remember:
+            self.index.save()
+
+    def plan(self, config: Json) -> list[str]:
+        """The refs that reaching `config["target"]` takes. Raises SettingError."""
+        stages, target = config.get("stages") or {}, require_resolved(config.get("target"))
+        usable = [name for name, declaration in stages.items() if declaration is not None]
+        if target not in usable:
+            state = (
+                "switched off" if isinstance(target, str) and target in stages else "not a stage"
+            )
+            raise SettingError(("target",), f"is {target}, {state}. {allowed(str(target), usable)}")
+        pins = {name: key for name, key in (config.get("use") or {}).items() if key is not None}
+        for name in pins.keys() - usable:
+            raise SettingError(("use", name), f"names no stage. {allowed(name, usable)}")
+        reached: dict[str, Node] = {}
+
+        def reach(name: str, trail: tuple[str, ...]) -> Node:
+            if name in trail:
+                circle = " -> ".join((*trail[trail.index(name) :], name))
+                raise SettingError(("stages", trail[-1], "needs"), f"makes a circle: {circle}")
+            if name in pins and name not in reached:
+                reached[name] = self._pinned(name, str(pins[name]))
+            elif name not in reached:
+                declaration = _declaration(name, stages[name])
+                needs = [need for need in declaration.get("needs", []) if need is not None]
+                for need in needs:
+                    if not isinstance(need, str) or need not in stages:
+                        problem = f"has {need}, not a stage. {allowed(str(need), usable)}"
+                        raise SettingError(("stages", name, "needs"), problem)
+                keys = {n: reach(n, (*trail, name)).key for n in needs if n in usable}
+                reached[name] = self._node(name, declaration, keys)
+            return reached[name]
+
+        reach(target, ())
+        return [node.ref for node in reached.values()]
+
+    def _pinned(self, name: str, prefix: str) -> Node:
+        refs = self.store.find(prefix, name) if prefix else []
+        record = self.store.readable(refs[0]) if len(refs) == 1 else None
+        if record is None:
+            problem = "several stored results" if len(refs) > 1 else "no sound stored result"
+            raise SettingError(("use", name), f"is {prefix}, which matches {problem} of {name}")
+        return self.nodes.setdefault(refs[0], Node.from_record(record, pinned=True))
+
+    def _node(self, name: str, declaration: Json, needs: dict[str, str]) -> Node:
+        target, params = declaration["_target_"], declaration.get("params", {})
+        files = {
+            label: self._file(("stages", name, "files", label), path)
+            for label, path in declaration.get("files", {}).items()
+            if path is not None
+        }
+        for label in files.keys() & needs.keys():
+            raise SettingError(("stages", name, "files", label), "has the name of a needed stage")
+        digests = {label: file["digest"] for label, file in files.items()}
+        recipe = {"target": target, "params": params, "needs": needs, "files": digests}
+        text = canonical([name, recipe])
+        if text not in self._by_recipe:
+            # Stages get their parameters as the key saw them: mappings sorted, names as text.
+            recipe = json.loads(text)[1]
+            code = self.index.closure([target, *targets_in(params)])
+            key = digest_of({**recipe, "code": code.fingerprint, "libraries": code.libraries})
+            key, stored = self._allow_for_unforeseen(name, key)
+            node = Node(
+                name=name,
+                key=key,
+                target=target,
+                params=recipe["params"],
+                needs=needs,
+                files=files,
+                source=code.snapshot_digest,
+                resources=declaration.get("resources", {}),
+            )
+            if not stored:
+                trials = self._checker.check_stage(name, target, node.params)
+                self.trials += [(node, trial) for trial in trials]
+            self.code[node.source] = code
+            if node.ref in self.nodes and self.nodes[node.ref].pinned:
+                del self.nodes[node.ref]
+            self._by_recipe[text] = self.nodes.setdefault(node.ref, node)
+        return self._by_recipe[text]
+
+    def _allow_for_unforeseen(self, name: str, key: str) -> tuple[str, bool]:
+        """Step past results that loaded code at run time which has changed since."""
+        while record := self.store.readable(f"{name}/{key}"):
+            now = {
+                dependency: self.index.current(dependency) for dependency in record["unforeseen"]
+            }
+            if now == record["unforeseen"]:
+                return key, True
+            key = digest_of([key, now])
+        return key, False
+
+    def _file(self, place: tuple[str, ...], written: Any) -> dict[str, str]:
+        if not isinstance(written, str) or not written:
+            raise SettingError(place, f"must be a path, got {canonical(written)}")
+        if written not in self._files:
+            path = Path(written).expanduser().absolute()
+            if not (path.is_file() or path.is_dir()):
+                raise SettingError(place, f"must be an existing file or folder, got {written}")
+            if self.store.root.resolve().is_relative_to(path.resolve()):
+                raise SettingError(place, f"is {written}, which holds the store; move one of them")
+            try:
+                digest = content_digest(path, self.store.cache, remember=self._remember)
+            except OSError as error:
+                raise SettingError(place, f"cannot be read: {error}") from error
+            self._files[written] = {"path": str(path), "digest": digest}
+        return self._files[written]
+
+
+def require_resolved(value: Any) -> Any:
+    if isinstance(value, Unresolved):
+        raise value.error
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            if not isinstance(item, str | int | float):
+                require_resolved(item)
+    return value
+
+
+def _declaration(name: str, written: Any) -> Json:
+    place = ("stages", name)
+    if not _STAGE_NAME.fullmatch(name):
+        raise SettingError(place, "must be named with letters, digits, _ and - only")
+    if not isinstance(require_resolved(written), dict) or written.get("_target_") is None:
+        raise SettingError(place, "must be a mapping with a _target_, or null")
+    declaration = {label: value for label, value in written.items() if value is not None}
+    for label, value in declaration.items():
+        if label not in _STAGE_FIELDS:
+            raise SettingError((*place, label), f"is unknown. {allowed(label, _STAGE_FIELDS)}")
+        if not isinstance(value, _STAGE_FIELDS[label]):
+            kind = _KIND_NAMES[_STAGE_FIELDS[label]]
+            raise SettingError((*place, label), f"must be {kind}, got {canonical(value)}")
+    cpus = declaration.get("resources", {}).get("cpus")
+    if cpus is not None and (type(cpus) is not int or cpus < 1):
+        raise SettingError((*place, "resources", "cpus"), f"must be at least 1, got {cpus}")
+    return declaration

@@ -1,0 +1,190 @@
+"""Where results live, and how they get there."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from hydrarig.engine.code import Code
+from hydrarig.engine.digests import inventory
+from hydrarig.engine.disk import (
+    Json,
+    children,
+    digest_of,
+    read_sealed,
+    remove_tree,
+    seal,
+    sync,
+    sync_tree,
+    token,
+    write_atomically,
+)
+from hydrarig.engine.errors import UserError
+
+PROVENANCE = "provenance.json"
+LOG = "log"
+METRICS = "metrics.jsonl"
+ELAPSED = "elapsed.txt"
+PLOTS = "plots.d"
+INCIDENTAL = (PROVENANCE, LOG, ELAPSED, PLOTS)
+"""What the engine adds to a result. These differ from one execution to the next."""
+
+
+class Damaged(UserError):
+    """A published result no longer matches its provenance."""
+
+
+def split_ref(ref: str) -> tuple[str, str]:
+    """A ref, `<stage>/<key>`, names one result."""
+    name, _, key = ref.partition("/")
+    return name, key
+
+
+def outputs_in(folder: Path, cache: Path | None = None, *, remember: bool = True) -> dict[str, str]:
+    digests = inventory(folder, cache, remember=remember)
+    return {name: d for name, d in digests.items() if name.partition("/")[0] not in INCIDENTAL}
+
+
+def content_of(provenance: Json) -> str:
+    """One digest for all that a stage produced, as its dependants record it."""
+    return digest_of(provenance["outputs"])
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+
+    @classmethod
+    def at(cls, path: Path | str) -> "Store":
+        root = Path(path).expanduser().absolute()
+        if not next(place for place in (root, *root.parents) if place.exists()).is_dir():
+            raise UserError(f"store must be a folder, got {path}")
+        return cls(root)
+
+    @classmethod
+    def existing(cls, path: Path | str) -> "Store":
+        store = cls.at(path)
+        if not store.root.is_dir():
+            raise UserError(f"there is no store at {path}; name yours with --store")
+        return store
+
+    @property
+    def cache(self) -> Path:
+        return self.root / "cache"
+
+    @property
+    def runs(self) -> Path:
+        return self.root / "runs"
+
+    def result(self, ref: str) -> Path:
+        return self.root / "stages" / ref
+
+    def work(self, ref: str) -> Path:
+        """The log, checkpoints and drafts of a stage that has not finished."""
+        return self.root / "work" / ref
+
+    def snapshot(self, digest: str) -> Path:
+        return self.root / "sources" / f"{digest}.json"
+
+    def refs(self, area: str = "stages") -> Iterator[str]:
+        for name in children(self.root / area):
+            yield from (f"{name}/{key}" for key in children(self.root / area / name))
+
+    def find(self, prefix: str, stage: str | None = None) -> list[str]:
+        """Refs of the results whose key starts with `prefix`."""
+        names = [stage] if stage else children(self.root / "stages")
+        keys = ((name, key) for name in names for key in children(self.result(name)))
+        return [f"{name}/{key}" for name, key in keys if key.startswith(prefix)]
+
+    def provenance(self, ref: str) -> Json | None:
+        """The record of a published result, or None if there is none. Raises Damaged."""
+        folder = self.result(ref)
+        if not folder.exists():
+            return None
+        try:
+            record = read_sealed(folder / PROVENANCE)
+        except FileNotFoundError:
+            if folder.exists():
+                raise Damaged(f"{PROVENANCE} is missing") from None
+            return None
+        except ValueError as error:
+            raise Damaged(str(error)) from error
+        if record["key"] != split_ref(ref)[1]:
+            raise Damaged(f"{PROVENANCE} belongs to another result")
+        return record
+
+    def readable(self, ref: str) -> Json | None:
+        """As `provenance`, with a damaged record counting as none."""
+        with suppress(Damaged):
+            return self.provenance(ref)
+        return None
+
+    def verified(self, ref: str, *, trust_cache: bool = True, remember: bool = True) -> Json | None:
+        """As `provenance`, having checked every file of the result."""
+        if (record := self.provenance(ref)) is None:
+            return None
+        expected = record["outputs"]
+        try:
+            cache = self.cache if trust_cache else None
+            found = outputs_in(self.result(ref), cache, remember=remember)
+        except FileNotFoundError:  # another launch has just set it aside
+            return None
+        problems = [
+            f"{name} "
+            + (
+                "is missing"
+                if name not in found
+                else "has changed"
+                if name in expected
+                else "was added"
+            )
+            for name in sorted(expected.keys() | found.keys())
+            if expected.get(name) != found.get(name)
+        ]
+        if problems:
+            raise Damaged(", ".join(problems[:5]) + (", ..." if problems[5:] else ""))
+        return record
+
+    def set_aside(self, ref: str) -> Path:
+        aside = self.root / "damaged" / f"{ref}-{token()}"
+        aside.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):
+            self.result(ref).rename(aside)
+        return aside
+
+    def publish(self, ref: str, draft: Path) -> bool:
+        """Move a finished folder into place. False if another publisher was first."""
+        target = self.result(ref)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        sync_tree(draft)
+        try:
+            os.rename(draft, target)  # noqa: PTH104
+        except OSError:
+            # Network file systems can report an error for a rename that took place.
+            if not (target / PROVENANCE).exists():
+                raise
+            if draft.exists():
+                return False
+        sync(target.parent)
+        return True
+
+    def discard(self, path: Path) -> None:
+        """Delete a folder so that a kill leaves it whole or gone."""
+        trash = path.with_name(f".{path.name}.{token()}")
+        with suppress(FileNotFoundError):
+            path.rename(trash)
+        remove_tree(trash)
+
+    def freeze(self, code: Code) -> None:
+        path = self.snapshot(code.snapshot_digest)
+        try:
+            read_sealed(path)
+        except (FileNotFoundError, ValueError):
+            write_atomically(path, seal(code.snapshot), durable=True)
+
+    def thaw(self, digest: str) -> Code:
+        try:
+            return Code.from_snapshot(read_sealed(self.snapshot(digest)))
+        except (FileNotFoundError, ValueError) as error:
+            raise Damaged(f"the frozen source {self.snapshot(digest)} is lost: {error}") from error

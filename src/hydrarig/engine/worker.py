@@ -1,0 +1,203 @@
+"""Runs one stage to its published result, in a process that does nothing else."""
+
+import gc
+import math
+import os
+import platform
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hydrarig.engine.attempt import Attempt
+from hydrarig.engine.build import arguments_for, build, locate
+from hydrarig.engine.code import Code
+from hydrarig.engine.context import Context, plain
+from hydrarig.engine.digests import content_digest
+from hydrarig.engine.disk import Json, remove_tree, seal
+from hydrarig.engine.errors import Stopped, UserError, missing_extra, summarise
+from hydrarig.engine.frozen import FrozenCode
+from hydrarig.engine.placement import STOP_SIGNALS
+from hydrarig.engine.plan import Node
+from hydrarig.engine.state import seed_globals
+from hydrarig.engine.store import LOG, PLOTS, PROVENANCE, Damaged, Store, content_of, outputs_in
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    store: Store
+    node: Node
+    device: str
+    threads: int
+    checkpoint_seconds: float
+    tensorboard: bool
+    git: Json | None
+
+
+def on_stop(handler: Callable[[], None]) -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: handler())
+
+
+def run_stage(job: Job, on_progress: Callable[[int, int], None]) -> str:
+    """Return `ran` or `resumed`, or `cached` if another process published first."""
+    store, node = job.store, job.node
+    work = store.work(node.ref)
+    attempt = Attempt.begin(work, {"device": job.device, "threads": job.threads})
+    _send_output_to(work / LOG)
+    started = time.time()
+    code = store.thaw(node.source)
+    frozen = FrozenCode(code, store.root)
+    frozen.install()
+    inputs, digests = _checked_inputs(job)
+    context = Context(
+        attempt.out,
+        inputs,
+        device=job.device,
+        threads=job.threads,
+        checkpoints=attempt.checkpoints,
+        checkpoint_seconds=job.checkpoint_seconds,
+        loads=frozen,
+        on_progress=on_progress,
+    )
+    on_stop(context.request_stop)
+    try:
+        metrics = _call(node, context)
+        on_stop(lambda: None)  # what remains is short, and stopping now would lose the result
+        _checked_inputs(job)
+    except BaseException:
+        if _files_changed(job):  # its checkpoints may hold a mix of both versions
+            remove_tree(attempt.checkpoints)
+        raise
+    finally:
+        if attempt.is_current():
+            context.close()
+
+    gc.collect()  # closes files that the stage left open
+    _prepare_outputs(attempt.out)
+    record = {
+        **vars(node),
+        "modules": code.modules,
+        "libraries": code.libraries,
+        "unforeseen": frozen.seen(),
+        "inputs": digests,
+        "outputs": outputs_in(attempt.out),
+        "metrics": metrics,
+        "git": job.git,
+        "host": platform.node(),
+        "python": platform.python_version(),
+        "device": job.device,
+        "threads": job.threads,
+        "started": started,
+        "seconds": context.elapsed,
+        "checkpointing_seconds": context.checkpointing_seconds,
+        "resumed_at": context.resumed_at,
+        "notes": context.notes,
+    }
+    del record["pinned"]
+    (attempt.out / PROVENANCE).write_text(seal(record))
+    sys.stdout.flush()
+    shutil.copyfile(work / LOG, attempt.out / LOG)
+    if not attempt.is_current():
+        raise Stopped
+    won = store.publish(node.ref, attempt.out)
+    store.discard(work)
+    return "cached" if not won else "resumed" if context.resumed_at else "ran"
+
+
+def first_refusal(store: Store, sources: list[str], checks: list[Json]) -> tuple[int, str] | None:
+    """Import each check's `_target_`, and build it if it has `arguments`. Says which one fails."""
+    codes = [store.thaw(digest) for digest in sources]
+    merged = {name: source for code in codes for name, source in code.sources.items()}
+    FrozenCode(Code({}, {}, merged, frozenset()), store.root).install()
+    _send_output_to(Path(os.devnull))
+    for number, check in enumerate(checks):
+        try:
+            locate(check["_target_"])
+        except Exception as error:
+            if command := missing_extra(error):
+                return number, command
+            continue  # the stage will fail on its own, with the traceback in its log
+        try:
+            if "arguments" in check:
+                build({"_target_": check["_target_"], **check["arguments"]})
+        except (ValueError, TypeError, UserError) as error:
+            return number, summarise(error)
+    return None
+
+
+def _call(node: Node, context: Context) -> Json:
+    # A stage without the parameter gets a constant: the config's seed is not in its key.
+    seed = node.params.get("seed")
+    seed = seed if isinstance(seed, int) else 0
+    seed_globals(seed)
+    function = locate(node.target)
+    seed_globals(seed)  # importing may have brought in torch
+    returned = function(context, **arguments_for(function, node.params))
+    if not isinstance(returned, Mapping | None):
+        kind = type(returned).__name__
+        raise TypeError(f"{node.target} must return a dict of metrics or None, not a {kind}")
+    return _metrics(returned or {})
+
+
+def _metrics(returned: Mapping[str, Any], prefix: str = "") -> Json:
+    metrics: Json = {}
+    for name, value in returned.items():
+        if isinstance(value, Mapping):
+            metrics |= _metrics(value, f"{prefix}{name}/")
+            continue
+        if hasattr(value, "tolist") and math.prod(value.shape) == 1:
+            value = plain(value.reshape(()))
+        if not isinstance(value, int | float | str | None):
+            raise TypeError(
+                f"the metric {prefix}{name} must be a number, not a {type(value).__name__}"
+            )
+        metrics[f"{prefix}{name}"] = value
+    return metrics
+
+
+def _files_changed(job: Job) -> list[str]:
+    return [
+        file["path"]
+        for file in job.node.files.values()
+        if not Path(file["path"]).exists()
+        or content_digest(Path(file["path"]), job.store.cache) != file["digest"]
+    ]
+
+
+def _checked_inputs(job: Job) -> tuple[dict[str, Path], dict[str, str]]:
+    """The path and the content digest of each input."""
+    if changed := _files_changed(job):
+        raise UserError(f"{changed[0]} has changed since launch; run the command again")
+    paths = {name: Path(file["path"]) for name, file in job.node.files.items()}
+    digests = {name: file["digest"] for name, file in job.node.files.items()}
+    for name, ref in zip(job.node.needs, job.node.parents):
+        try:
+            record = job.store.verified(ref)
+        except Damaged as damage:
+            raise Damaged(f"its input {name} is damaged: {damage}. Inputs are read-only") from None
+        if record is None:
+            raise UserError(f"its input {name} is not in the store")
+        paths[name], digests[name] = job.store.result(ref), content_of(record)
+    return paths, digests
+
+
+def _prepare_outputs(out: Path) -> None:
+    for name in (PROVENANCE, LOG, PLOTS):
+        if (out / name).exists():
+            raise UserError(f"the name {name} in ctx.out is the engine's; choose another")
+    for link in filter(Path.is_symlink, list(out.rglob("*"))):
+        # The folder is about to move, and links within it must still hold afterwards.
+        if (target := link.readlink()).is_relative_to(out):
+            link.unlink()
+            link.symlink_to(os.path.relpath(target, link.parent))
+
+
+def _send_output_to(path: Path) -> None:
+    with path.open("ab") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())

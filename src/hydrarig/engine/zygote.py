@@ -1,0 +1,128 @@
+"""A warm process that forks a fresh worker for each job, so that no state passes between stages.
+
+It imports the heavy libraries and never any stage code. Requests arrive on standard input, and
+events leave through the descriptor named by the first argument, each as one line of JSON.
+"""
+
+import atexit
+import gc
+import json
+import os
+import select
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NoReturn
+
+from hydrarig.engine.disk import Json
+from hydrarig.engine.errors import Stopped, summarise
+from hydrarig.engine.placement import STOP_SIGNALS
+from hydrarig.engine.plan import Node
+from hydrarig.engine.store import Store
+from hydrarig.engine.worker import Job, first_refusal, on_stop, run_stage
+
+
+class Zygote:
+    def __init__(self, events: int) -> None:
+        self._events = events
+        self._workers: dict[int, str] = {}
+        os.set_inheritable(events, False)
+
+    def serve(self) -> None:
+        wake, alarm = os.pipe()
+        os.set_blocking(alarm, False)
+        signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        on_stop(lambda: None)  # the launcher decides when to stop
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        pending = b""
+        while True:
+            ready, _, _ = select.select([0, wake], [], [])
+            if wake in ready:
+                os.read(wake, 4096)
+                self._reap()
+            if 0 in ready:
+                if not (data := os.read(0, 1 << 20)):
+                    break
+                *lines, pending = (pending + data).split(b"\n")
+                for line in lines:
+                    self._start(json.loads(line))
+        # The launcher is gone. Its workers checkpoint and leave, rather than run on unseen.
+        for pid in self._workers:
+            os.kill(pid, signal.SIGTERM)
+        for _ in self._workers:
+            os.wait()
+
+    def _send(self, name: str, **event: Any) -> None:
+        """One write below the pipe's atomic size, so that workers' lines never interleave."""
+        with suppress(OSError):
+            line = json.dumps({"name": name, **event}, ensure_ascii=False) + "\n"
+            os.write(self._events, line.encode(errors="replace"))
+
+    def _reap(self) -> None:
+        for pid in list(self._workers):
+            done, status = os.waitpid(pid, os.WNOHANG)
+            if done:
+                self._send(self._workers.pop(pid), exit=os.waitstatus_to_exitcode(status))
+
+    def _start(self, request: Json) -> None:
+        for module in request["preload"]:
+            with suppress(Exception):  # the stage will meet the same error, and log it
+                import_module(module)
+        gc.freeze()  # or each worker's first collection would copy every page
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        if not (pid := os.fork()):
+            self._work(request)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        self._workers[pid] = request["name"]
+        self._send(request["name"], pid=pid)
+
+    def _work(self, request: Json) -> NoReturn:
+        name = request["name"]
+        try:
+            _become_worker(request)
+            store = Store(Path(request["store"]))
+            if "checks" in request:
+                self._send(
+                    name, refusal=first_refusal(store, request["sources"], request["checks"])
+                )
+            else:
+                job = Job(store=store, node=Node.from_record(request["node"]), **request["job"])
+                state = run_stage(job, lambda *progress: self._send(name, progress=progress))
+                self._send(name, state=state)
+        except Stopped:
+            self._send(name, state="stopped")
+        except BaseException as error:
+            on_stop(lambda: None)
+            self._send(name, state="failed", error=summarise(error))
+            traceback.print_exc()
+        finally:
+            with suppress(BaseException):
+                atexit._run_exitfuncs()
+                sys.stdout.flush()
+            os._exit(0)
+
+
+def _become_worker(request: Json) -> None:
+    def stop() -> None:
+        on_stop(lambda: None)
+        raise Stopped
+
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    atexit._clear()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.environ.update(request["environment"])
+    os.chdir(request["cwd"])
+    sys.path[:] = request["path"]
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    on_stop(stop)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+
+if __name__ == "__main__":
+    Zygote(int(sys.argv[1])).serve()
+    os._exit(0)  # unloading torch in order takes a third of a second

@@ -1,0 +1,126 @@
+"""What a launch shows: progress on standard error, results on standard output."""
+
+import json
+import math
+import sys
+import time
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from hydrarig.engine.disk import Json
+from hydrarig.engine.outcomes import Observer, Outcome
+from hydrarig.engine.plan import Node
+from hydrarig.launch.options import Options
+from hydrarig.report.text import near, table
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
+
+_SECONDS_BETWEEN_LINES = 15.0  # of progress, where standard error is not a terminal
+
+
+class Console(Observer):
+    def __init__(self) -> None:
+        self._bars: Progress | None = None
+        self._tasks: dict[str, TaskID] = {}
+        self._last_line: dict[str, float] = {}
+
+    def notice(self, message: str) -> None:
+        if self._bars:
+            self._bars.console.print(message, markup=False, highlight=False, soft_wrap=True)
+        else:
+            print(message, file=sys.stderr, flush=True)
+
+    def started(self, node: Node) -> None:
+        self._last_line[node.ref] = time.monotonic()
+        if sys.stderr.isatty():
+            self._bars = self._bars or _start_bars()
+            self._tasks[node.ref] = self._bars.add_task(node.label, total=None)
+
+    def progressed(self, node: Node, step: int, total: int) -> None:
+        if self._bars and node.ref in self._tasks:
+            self._bars.update(self._tasks[node.ref], completed=step, total=total)
+        elif time.monotonic() - self._last_line.get(node.ref, 0) > _SECONDS_BETWEEN_LINES:
+            self._last_line[node.ref] = time.monotonic()
+            self.notice(f"{node.label}: step {step} of {total}")
+
+    def finished(self, node: Node, outcome: Outcome) -> None:
+        if self._bars and node.ref in self._tasks:
+            self._bars.remove_task(self._tasks.pop(node.ref))
+        if outcome.error:
+            self.notice(f"{node.label} failed: {outcome.error}")
+        elif outcome.provenance and outcome.state != "cached":
+            self.notice(f"{node.label} {outcome.state} in {outcome.provenance['seconds']:.1f} s")
+
+    def close(self) -> None:
+        if self._bars:
+            self._bars.stop()
+            self._bars = None
+
+    def show_results(self, results: list[Json], options: Options) -> None:
+        self.close()
+        if options.output == "json":
+            print(*map(json_line, results), sep="\n", flush=True)
+        else:
+            print(_one_point(results[0]) if len(results) == 1 else _sweep(results), flush=True)
+
+
+def json_line(result: Json) -> str:
+    """Strict JSON has no NaN or infinity, so such a metric is null."""
+    metrics = {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in result["metrics"].items()
+    }
+    return json.dumps(result | {"metrics": metrics})
+
+
+def _start_bars() -> "Progress":
+    from rich import console, progress  # slow to import, and a finished sweep shows no bars
+
+    bars = progress.Progress(
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TimeRemainingColumn(),
+        console=console.Console(stderr=True),
+        refresh_per_second=4,
+        transient=True,
+        redirect_stdout=False,
+    )
+    bars.start()
+    return bars
+
+
+def _place(stage: Json) -> str:
+    return near(stage["path"] + ("/log" if "error" in stage else ""))
+
+
+def _one_point(result: Json) -> str:
+    stages = [[stage["name"], stage["state"], _place(stage)] for stage in result["stages"]]
+    parts = [table(["stage", "state", "path"], stages), f"run {result['id']}: {result['status']}"]
+    if result["metrics"]:
+        parts.insert(0, table(["metric", "value"], result["metrics"].items()))
+    return "\n\n".join(parts)
+
+
+def _sweep(results: list[Json]) -> str:
+    common = set.intersection(*(set(result["overrides"]) for result in results))
+    targets = tuple({result["stages"][-1]["name"] + "/" for result in results})
+    names = {name: None for r in results for name in r["metrics"] if name.startswith(targets)}
+    shown = list(names)[:5]
+    rows: list[list[Any]] = [
+        [
+            result["id"],
+            result["status"],
+            " ".join(line for line in result["overrides"] if line not in common),
+            *(result["metrics"].get(name, "") for name in shown),
+        ]
+        for result in results
+    ]
+    stages = {stage["path"]: stage for result in results for stage in result["stages"]}
+    states = Counter(stage["state"] for stage in stages.values())
+    counts = ", ".join(f"{count} {state}" for state, count in states.items())
+    lines = [table(["run", "status", "overrides", *shown], rows), ""]
+    lines += [f"{s['name']} failed; see {_place(s)}" for s in stages.values() if "error" in s]
+    return "\n".join([*lines, f"{len(results)} points, {len(stages)} distinct stages: {counts}"])

@@ -1,0 +1,45 @@
+"""The top-level keys that steer a launch, and never enter a stage's key."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from hydrarig.engine.disk import Json, canonical
+from hydrarig.engine.errors import SettingError
+from hydrarig.engine.placement import Placement
+from hydrarig.engine.plan import require_resolved
+
+_Rule = tuple[str, Callable[[Any], Any]]
+_SWITCH: _Rule = ("true or false", lambda value: isinstance(value, bool))
+_COUNT: _Rule = ("null or at least 1", lambda v: v is None or (type(v) is int and v >= 1))
+_RULES: dict[str, _Rule] = {
+    "store": ("a path", lambda value: type(value) in (str, int) and value != ""),
+    "dry_run": _SWITCH,
+    "output": ("table or json", lambda value: value in ("table", "json")),
+    "workers": _COUNT,
+    "threads": _COUNT,
+    "device": ("cpu, cuda, cuda:N or mps", lambda v: re.fullmatch(r"cpu|mps|cuda(:\d+)?", str(v))),
+    "checkpoint_seconds": ("a number, at least 0", lambda v: type(v) in (int, float) and v >= 0),
+    "fail_fast": _SWITCH,
+    "tensorboard": _SWITCH,
+}
+OPTION_KEYS = frozenset(_RULES)
+
+
+@dataclass(frozen=True)
+class Options:
+    store: str
+    dry_run: bool
+    output: str
+    placement: Placement
+
+    @classmethod
+    def parse(cls, values: Json) -> "Options":
+        for key, value in require_resolved(values).items():
+            expected, holds = _RULES[key]
+            if not holds(value):
+                raise SettingError((key,), f"must be {expected}, got {canonical(value)}")
+        rest = dict(values)
+        own = str(rest.pop("store", "outputs")), rest.pop("dry_run", False)
+        return cls(*own, rest.pop("output", "table"), Placement(**rest))

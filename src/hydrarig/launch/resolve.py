@@ -1,0 +1,172 @@
+"""Resolves the interpolations of a plain config tree as OmegaConf does, 50 times sooner.
+
+OmegaConf's parser reads each distinct string once. Whatever is not a reference by key or one of
+the resolvers below is left to OmegaConf itself.
+"""
+
+import re
+from collections.abc import Callable
+from functools import cache, cached_property
+from typing import Any
+
+from omegaconf import Container, DictConfig, OmegaConf, grammar_parser
+from omegaconf.errors import OmegaConfBaseException
+from omegaconf.grammar_visitor import GrammarVisitor
+
+from hydrarig.engine.disk import Json
+from hydrarig.engine.errors import SettingError
+from hydrarig.engine.plan import Unresolved
+
+MISSING = "???"
+Place = tuple[Any, ...]
+Select = Callable[[str, list[str]], Any]
+_REFERENCE = re.compile(r"\$\{(\w+(?:\.\w+)*)\}")
+_OMISSION = re.compile(r"\$\{omit:([\w.]+),.*\}")
+_parse = cache(grammar_parser.parse)
+
+
+def _omit(select: Select, key: str, *names: str) -> Any:
+    """`${omit:data,path}`: the node `data`, less its key `path`."""
+    return select(key, list(names))
+
+
+def _unless(select: Select, key: str, value: Any) -> Any:
+    """`${unless:sft.pack,x}`: x while `sft.pack` is null, and otherwise null."""
+    return value if select(key, []) is None else None
+
+
+_RESOLVERS: dict[str, Callable[..., Any]] = {"omit": _omit, "unless": _unless}
+
+
+def register_resolvers() -> None:
+    def adapted(resolver: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, _root_: DictConfig) -> Any:
+            def select(key: str, without: list[str]) -> Any:
+                node = OmegaConf.select(_root_, key, throw_on_missing=True)
+                if not isinstance(node, DictConfig):
+                    return node
+                kept = {name: node[name] for name in node if name not in without}
+                return OmegaConf.create(_plain(kept))
+
+            return resolver(select, *arguments)
+
+        return call
+
+    for name, resolver in _RESOLVERS.items():
+        OmegaConf.register_new_resolver(name, adapted(resolver), replace=True)
+
+
+def is_interpolation(value: Any) -> bool:
+    return isinstance(value, str) and "${" in value
+
+
+def resolve(tree: Json) -> Json:
+    """Values that cannot be resolved come back as `Unresolved`. Subtrees may be shared."""
+    return _Resolution(tree).value((), tree)
+
+
+def origin(tree: Json, path: tuple[str, ...]) -> str:
+    """The key that users set to change `path`, which may only pass that key's value on."""
+    node: Any = tree
+    for depth, name in enumerate(path, 1):
+        if isinstance(node, list) and name.isdigit():
+            node = dict(enumerate(node)).get(int(name))
+        else:
+            node = node.get(name) if isinstance(node, dict) else None
+        match = isinstance(node, str) and (_REFERENCE.fullmatch(node) or _OMISSION.fullmatch(node))
+        if match and (source := (*match[1].split("."), *path[depth:])) != path:
+            return origin(tree, source)
+    return ".".join(path)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Container):
+        return OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    return value
+
+
+class _BeyondShortcut(Exception):
+    pass
+
+
+class _Resolution:
+    def __init__(self, tree: Json) -> None:
+        self._tree = tree
+        self._done: dict[Place, Any] = {}
+        self._open: set[Place] = set()
+
+    def value(self, place: Place, raw: Any) -> Any:
+        if raw == MISSING:
+            key = tuple(map(str, place))
+            return Unresolved(SettingError(key, f"is required: add {'.'.join(key)}=..."))
+        if not (isinstance(raw, dict | list) or is_interpolation(raw)):
+            return raw
+        if place not in self._done:
+            if place in self._open:
+                raise _BeyondShortcut
+            self._open.add(place)
+            try:
+                self._done[place] = self._compute(place, raw)
+            finally:
+                self._open.remove(place)
+        return self._done[place]
+
+    def _compute(self, place: Place, raw: Any) -> Any:
+        if isinstance(raw, dict):
+            return {name: self.value((*place, name), item) for name, item in raw.items()}
+        if isinstance(raw, list):
+            return [self.value((*place, number), item) for number, item in enumerate(raw)]
+        try:
+            if match := _REFERENCE.fullmatch(raw):
+                return self._select(match[1], [])
+            return GrammarVisitor(self._embedded, self._call, None).visit(_parse(raw))
+        except (_BeyondShortcut, KeyError, TypeError, OmegaConfBaseException):
+            return self._by_omegaconf(place)
+
+    def _select(self, key: str, without: list[str]) -> Any:
+        """Raises KeyError if the key is certainly absent."""
+        if not _REFERENCE.fullmatch(f"${{{key}}}"):
+            raise _BeyondShortcut
+        node: Any = self._tree
+        place = tuple(key.split("."))
+        for name in place:
+            if not isinstance(node, dict):
+                raise _BeyondShortcut
+            node = node[name]
+        if without and isinstance(node, dict):
+            return {k: self.value((*place, k), v) for k, v in node.items() if k not in without}
+        if without:
+            raise _BeyondShortcut
+        return self.value(place, node)
+
+    def _embedded(self, key: str, memo: Any) -> Any:
+        value = self._select(key, [])
+        if isinstance(value, dict | list | Unresolved):
+            raise _BeyondShortcut
+        return value
+
+    def _call(self, name: str, args: tuple[Any, ...], args_str: tuple[str, ...]) -> Any:
+        if name in _RESOLVERS:
+            return _RESOLVERS[name](self._select, *args)
+        if name != "oc.select" or len(args) != 2:
+            raise _BeyondShortcut
+        try:
+            return self._embedded(args[0], None)
+        except KeyError:
+            return args[1]
+
+    @cached_property
+    def _config(self) -> DictConfig:
+        return OmegaConf.create(self._tree)
+
+    def _by_omegaconf(self, place: Place) -> Any:
+        try:
+            node: Any = self._config
+            for name in place:
+                node = node[name]
+            return _plain(node)
+        except OmegaConfBaseException as error:
+            problem = f"cannot be resolved: {str(error).splitlines()[0]}"
+            return Unresolved(SettingError(tuple(map(str, place)), problem))

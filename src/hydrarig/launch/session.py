@@ -1,0 +1,197 @@
+"""One command's life: plan its points, hand them to a launcher, record and show the results."""
+
+import argparse
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.types import Override
+
+from hydrarig.engine.disk import Json
+from hydrarig.engine.errors import SettingError, UserError
+from hydrarig.engine.outcomes import Outcome, reusable
+from hydrarig.engine.plan import Node, Planner, Unresolved
+from hydrarig.engine.runs import flatten_settings, metrics_of, write_run
+from hydrarig.engine.store import Damaged, Store, split_ref
+from hydrarig.launch.compose import Composer
+from hydrarig.launch.console import Console
+from hydrarig.launch.options import OPTION_KEYS, Options
+from hydrarig.launch.resolve import MISSING, is_interpolation, origin, resolve
+
+ID_LENGTH = 16
+
+
+@dataclass(frozen=True)
+class Point:
+    """One config of a sweep."""
+
+    overrides: list[str]  # less those that only place the work
+    choices: dict[str, str | None]  # the option taken from each config group
+    tree: Json  # as composed
+    config: Json  # resolved
+    refs: list[str]  # parents first; the target is last
+
+    @property
+    def id(self) -> str:
+        return split_ref(self.refs[-1])[1][:ID_LENGTH]
+
+    @property
+    def settings(self) -> Json:
+        """What tells this point from others: the config, less options and repeated values."""
+        own = {k: v for k, v in self.config.items() if k != "stages" and k not in OPTION_KEYS}
+        stages = {name: self.tree["stages"][name] for name, _ in map(split_ref, self.refs)}
+        written = flatten_settings(stages, "stages.")
+        literal = {key: value for key, value in written if not is_interpolation(str(value))}
+        return _storable(dict(flatten_settings(own))) | literal | self.choices
+
+
+class Session:
+    """Sweepers and launchers receive this as Hydra's task function."""
+
+    def __init__(self, flags: argparse.Namespace, overrides: list[Override]) -> None:
+        self.flags, self.overrides = flags, overrides
+        self.composer = Composer(flags, overrides)
+        self.console = Console()
+        self.exit_status = 0
+        self._options: Options | None = None
+        self._first_user: dict[str, Point] = {}
+
+    @property
+    def options(self) -> Options:
+        assert self._options, "options come with the first point"
+        return self._options
+
+    @property
+    def store(self) -> Store:
+        return self.planner.store
+
+    @cached_property
+    def planner(self) -> Planner:
+        return Planner(Store.at(self.options.store), read_only=self.options.dry_run)
+
+    def plan(self, grid: Iterable[Sequence[Override]]) -> list[Point]:
+        """Key and check every point. Raises UserError before anything has run."""
+        points = [self._plan_point(overrides) for overrides in grid]
+        self.planner.save_caches()
+        return points
+
+    def nodes(self, points: Iterable[Point]) -> list[Node]:
+        """The distinct stages of `points`, parents first."""
+        refs = dict.fromkeys(ref for point in points for ref in point.refs)
+        return [self.planner.nodes[ref] for ref in refs]
+
+    def survey(self, points: Iterable[Point]) -> dict[str, Outcome]:
+        """Each stage as `cached` or `planned`, leaving the store as it is."""
+        outcomes: dict[str, Outcome] = {}
+        for node in self.nodes(points):
+            record = None
+            with suppress(Damaged):
+                record = reusable(self.store, node, outcomes)
+            outcomes[node.ref] = Outcome("cached" if record else "planned", record)
+        return outcomes
+
+    def freeze(self, points: Iterable[Point]) -> None:
+        """Put the source that the points were keyed by where their workers will read it."""
+        for digest in {node.source for node in self.nodes(points) if not node.pinned}:
+            self.store.freeze(self.planner.code[digest])
+
+    def explain(self, node: Node, error: SettingError) -> UserError:
+        return _explained(error, self._first_user[node.ref].tree)
+
+    def record(
+        self, points: Iterable[Point], outcomes: Mapping[str, Outcome], pending: str = "planned"
+    ) -> list[Json]:
+        """Keep the runs, and return their results. An unfinished one has the status `pending`."""
+        results = []
+        for point in points:
+            result = self._result(point, outcomes, pending)
+            results.append(result)
+            if not self.options.dry_run:
+                record = result | {
+                    "stages": dict(map(split_ref, point.refs)),
+                    "settings": point.settings,
+                    "command": self.command(point),
+                    "cwd": self.options.placement.cwd,
+                }
+                write_run(self.store, record, lambda point=point: _storable(point.config))  # type: ignore[misc]
+        return results
+
+    def conclude(
+        self, points: list[Point], outcomes: Mapping[str, Outcome], pending: str = "planned"
+    ) -> None:
+        results = self.record(points, outcomes, pending)
+        self.console.show_results(results, self.options)
+        if any(result["status"] == "failed" for result in results):
+            self.exit_status = self.exit_status or 1
+
+    def command(self, point: Point) -> str:
+        """The command line that runs this point alone."""
+        words = ["hydrarig"]
+        for name in ("config_path", "config_name", "config_dir"):
+            if value := getattr(self.flags, name):
+                words += ["--" + name.replace("_", "-"), value]
+        return shlex.join(words + point.overrides)
+
+    def _plan_point(self, overrides: Sequence[Override]) -> Point:
+        tree, choices = self.composer.compose(overrides)
+        config = resolve(tree)
+        try:
+            self._adopt_options(config)
+            refs = self.planner.plan(config)
+        except SettingError as error:
+            raise _explained(error, tree) from error
+        lines = [
+            str(override.input_line)
+            for override in overrides
+            if override.key_or_group not in OPTION_KEYS and not override.is_hydra_override()
+        ]
+        point = Point(lines, choices, tree, config, refs)
+        for ref in refs:
+            self._first_user.setdefault(ref, point)
+        return point
+
+    def _adopt_options(self, config: Json) -> None:
+        values = {key: config[key] for key in OPTION_KEYS if key in config}
+        if self._options is None:
+            self._options, self._option_values = Options.parse(values), values
+        for key, value in values.items():
+            if value != self._option_values.get(key):
+                raise SettingError((key,), "must be the same at every point of a sweep")
+
+    def _result(self, point: Point, outcomes: Mapping[str, Outcome], pending: str) -> Json:
+        own = {ref: outcomes.get(ref) or Outcome("planned") for ref in point.refs}
+        stages = []
+        for ref, outcome in own.items():
+            name, key = split_ref(ref)
+            path: Path = (self.store.work if outcome.error else self.store.result)(ref)
+            stage = {"name": name, "key": key, "path": str(path), "state": outcome.state}
+            stages.append(stage | ({"error": outcome.error} if outcome.error else {}))
+        failed = any(outcome.state == "failed" for outcome in own.values())
+        complete = all(outcome.provenance for outcome in own.values())
+        return {
+            "id": point.id,
+            "overrides": point.overrides,
+            "status": "complete" if complete else "failed" if failed else pending,
+            "metrics": metrics_of({ref: outcome.provenance for ref, outcome in own.items()}),
+            "stages": stages,
+        }
+
+
+def _explained(error: SettingError, tree: Json) -> UserError:
+    path = error.path
+    if "cannot be resolved" in error.problem:  # following it might go round in a circle
+        return error
+    return UserError(f"{origin(tree, path)} {error.problem}")
+
+
+def _storable(value: Any) -> Any:
+    """With unresolved values, which no needed stage reads, marked as missing."""
+    if isinstance(value, dict):
+        return {name: _storable(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_storable(item) for item in value]
+    return MISSING if isinstance(value, Unresolved) else value
