@@ -173,8 +173,9 @@ def need_folder(path: Path, holding: str) -> None:
 
 def inside(root: Path, name: str) -> Path:
     """A file that a dataset names. One outside `root` would be missing from the stage's key."""
-    path = Path(os.path.normpath(root.absolute() / name.replace("\\", "/")))
-    if not path.is_relative_to(os.path.normpath(root.absolute())):
+    root = root.resolve()
+    path = Path(os.path.normpath(root / name.replace("\\", "/")))
+    if not path.is_relative_to(root):
         raise PackError(f"{name} lies outside data.path: move or link it inside")
     return path
 

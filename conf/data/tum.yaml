@@ -1,0 +1,21 @@
+# @package _global_
+defaults:
+  - _self_
+  - /env: null
+
+data:
+  _target_: hydrarig.packs.importers.tum.Tum
+  path: ???  # the folder that holds rgb.txt, or a folder of such folders
+  intrinsics: null  # [fx, fy, cx, cy]; null: those of the Freiburg camera that rgb.txt names
+  layout: ${survey}
+  image_size: 128  # the longer side; null keeps the size
+  depth_scale: 0.0002  # metres per stored depth unit
+  pose_scale: null  # metres per pose unit; null: 1, checked against the depth
+  hold_out_every: 5  # these episodes (or groups) go to validation and test in turn
+  fps: null  # null: from the timestamps
+
+stages:
+  data:
+    _target_: hydrarig.stages.import_data.run
+    files: {source: "${data.path}"}
+    params: {importer: "${omit:data,path}"}
