@@ -18,6 +18,13 @@ def convolve(volume: Tensor, conv: nn.Conv3d) -> Tensor:
     return slices.permute(0, 2, 3, 1).reshape(*volume.shape[:-1], -1)
 
 
+def pool(volume: Tensor, side: int) -> Tensor:
+    """Means over cubes of side^3 voxels of [C, Z, Y, X]; faster than avg_pool3d on a CPU."""
+    for axis in (1, 2, 3):
+        volume = volume.unflatten(axis, (-1, side)).sum(axis + 1)
+    return volume / side**3
+
+
 def fold(volume: Tensor, side: int) -> Tensor:
     """Stack each cube of side^3 voxels of [Z, Y, X, C] into the channels of one cell."""
     z, y, x, _ = volume.shape

@@ -24,7 +24,7 @@ class PointCloud:
             inside, pixel, distance = nearest_pixels(
                 frames.lens[index], frames.pose[index], self.values[:3], size
             )
-            # Judged by a pixel's nearest neighbour, or every silhouette would be eaten away.
+            # Judged by a pixel's nearest neighbour too, or every silhouette would be eaten away.
             nearest = _around(np.where(depth > 0, depth, np.inf)).min(0).ravel()[pixel]
             gone = (distance < nearest * (1 - SAME_SURFACE)) & np.isfinite(nearest)
             fresh = np.concatenate([points, frames.rgb[index].reshape(-1, 3).T / np.float32(255)])
@@ -32,7 +32,18 @@ class PointCloud:
             self.values = np.concatenate([kept, fresh[:, depth.ravel() > 0]], axis=1)
 
     def render(self, lens: Floats, pose: Floats, size: tuple[int, ...]) -> Floats | None:
-        """Colour and depth [4, H * W], or None if no point is in view."""
+        """Colour and depth [4, H * W], or None if no point is near the view.
+
+        The canvas is wider than the image, so that points just outside it help to fill holes.
+        """
+        height, width = size
+        wider = lens.copy()
+        wider[:2, 2] += width // 2, height // 2
+        if (canvas := self._draw(wider, pose, (2 * height, 2 * width))) is None:
+            return None
+        return canvas[:, height // 2 :, width // 2 :][:, :height, :width].reshape(4, -1)
+
+    def _draw(self, lens: Floats, pose: Floats, size: tuple[int, int]) -> Floats | None:
         inside, pixel, distance = nearest_pixels(lens, pose, self.values[:3], size)
         if not len(inside):
             return None
@@ -43,7 +54,7 @@ class PointCloud:
         visible = distance < np.minimum(front, cover)[pixel] * (1 + SAME_SURFACE)
         rows = np.vstack([self.values[3:, inside], 1 / distance, np.ones_like(distance)]) * visible
         sums = np.stack([np.bincount(pixel, row, len(front)) for row in rows])
-        image = _fill(sums.reshape(5, *size)).reshape(4, -1).astype(np.float32)
+        image = _fill(sums.reshape(5, *size)).astype(np.float32)
         image[3] = 1 / image[3]
         return image
 

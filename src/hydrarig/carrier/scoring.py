@@ -102,7 +102,7 @@ class Scorer:
         return Comparison(survey, scenes["carrier"], truth, seen_pixels(survey), images)
 
     def metrics(self) -> dict[str, float]:
-        """Means over pixels, as `[control/][region/]measure`. Regions without pixels are left out."""
+        """Means over pixels, as `[control/][region/]measure`; empty regions are left out."""
         metrics = {}
         for method, (seen, unseen) in zip(METHODS, self.sums.sum(0)):
             for region, (pixels, *sums) in zip(REGIONS, (seen + unseen, seen, unseen)):

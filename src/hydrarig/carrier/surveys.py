@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -64,7 +65,7 @@ def check_order(frames: Frames) -> None:
     ids = frames.ids
     if ids[0] < 0:
         raise ValueError(f"frame ids must not be negative, got {ids[0]}")
-    for earlier, later in zip(ids, ids[1:]):
+    for earlier, later in pairwise(ids):
         if later <= earlier:
             fault = "overlap" if np.count_nonzero(ids == later) > 1 else "are unordered"
             raise ValueError(f"frames {fault}: ids must rise, but {later} follows {earlier}")

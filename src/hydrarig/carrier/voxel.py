@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from hydrarig.carrier.base import Carrier
 from hydrarig.carrier.evidence import CHANNELS, COLOUR, DISTANCE, SURFACE, WEIGHT, measure
 from hydrarig.carrier.geometry import Box, Floats, fit_bounds
-from hydrarig.carrier.layers import Block, convolve, fold, unfold
+from hydrarig.carrier.layers import Block, convolve, fold, pool, unfold
 from hydrarig.carrier.loss import Loss, rendering_loss, target_of
 from hydrarig.carrier.render import Rays, Scene
 from hydrarig.carrier.schedule import Action
@@ -44,12 +44,10 @@ class GatedWriter(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.hidden = nn.Linear(7, 8)
-        self.out = nn.Linear(8, 1)
+        self.hidden = nn.Linear(8, 8, bias=False)
+        self.out = nn.Parameter(torch.zeros(8))
         # Before training: trust the past, unless distance or colour contradicts it.
-        self.direct = nn.Parameter(torch.tensor([[5.0, 3.0, 0, 0, 0, 0, 0]]))
-        nn.init.zeros_(self.out.weight)
-        nn.init.constant_(self.out.bias, -2.5)
+        self.direct = nn.Parameter(torch.tensor([5.0, 3.0, 0, 0, 0, 0, 0, -2.5]))
         self.renew = nn.Linear(2 * CODE, CODE)
 
     def fuse(self, memory: Memory, evidence: Tensor) -> Memory:
@@ -57,11 +55,11 @@ class GatedWriter(nn.Module):
         change, offered = evidence[:WEIGHT] - memory.values, evidence[WEIGHT]
         with torch.no_grad():
             size = change.abs()
-            clues = [size[DISTANCE], size[COLOUR].sum(0), size[SURFACE], evidence[DISTANCE]]
-            clues += [memory.values[DISTANCE], offered, memory.weight / (1 + memory.weight)]
-            inputs = torch.stack(clues)
-        hidden = torch.addmm(self.hidden.bias[:, None], self.hidden.weight, inputs).relu_()
-        forget = (self.out.weight @ hidden + self.direct @ inputs + self.out.bias)[0].sigmoid()
+            conflict = size[DISTANCE], size[COLOUR].sum(0), size[SURFACE]
+            context = evidence[DISTANCE], memory.values[DISTANCE], offered, _known(memory)[0]
+            clues = torch.stack([*conflict, *context, torch.ones_like(offered)])
+        hidden = (self.hidden.weight @ clues).relu_()
+        forget = torch.addmm(self.direct[None] @ clues, self.out[None], hidden)[0].sigmoid()
         weight = memory.weight + offered * (1 - memory.weight * forget)
         values = torch.addcmul(memory.values, offered / (weight + 1e-6), change)
         return Memory(values, weight)
@@ -75,7 +73,7 @@ class Completer(nn.Module):
 
     def __init__(self, width: int, blocks: int) -> None:
         super().__init__()
-        self.sketch_in = nn.Linear(3 * CELL**3, 2 * CODE)
+        self.sketch_in = nn.Linear(CHANNELS, 2 * CODE)
         self.sketch_out = nn.Conv3d(2 * CODE, CODE, 3)
         self.enter = nn.Linear(8 * CHANNELS + 3, width)
         self.encoder = Block(width)
@@ -88,15 +86,13 @@ class Completer(nn.Module):
         nn.init.zeros_(self.head.bias)
 
     def sketch(self, memories: Sequence[Memory], grid: tuple[int, int, int]) -> Tensor:
-        """A coarse code of each memory's shape and its surroundings, [T, Z/4, Y/4, X/4, CODE]."""
-        shapes = torch.stack([torch.cat([m.values[:2], _known(m)]) for m in memories])
-        z, y, x = (side // CELL for side in grid)
-        cubes = shapes.view(-1, 3, z, CELL, y, CELL, x, CELL).permute(0, 2, 4, 6, 1, 3, 5, 7)
-        return convolve(F.silu(self.sketch_in(cubes.flatten(4))), self.sketch_out)
+        """A coarse code of each memory's cells and their surroundings, [T, Z/4, Y/4, X/4, CODE]."""
+        cells = torch.stack([pool(_inputs(memory, grid), CELL) for memory in memories])
+        return convolve(F.silu(self.sketch_in(cells.movedim(1, -1))), self.sketch_out)
 
     def forward(self, memory: Memory, completion: Tensor, grid: tuple[int, int, int]) -> Tensor:
         """Each voxel's guessed distance, log confidence and colour logits, [5, V]."""
-        cells = fold(torch.cat([memory.values, _known(memory)]).T.unflatten(0, grid), 2)
+        cells = fold(_inputs(memory, grid).movedim(0, -1), 2)
         axes = (torch.linspace(-1, 1, side, device=cells.device) for side in cells.shape[:3])
         places = torch.stack(torch.meshgrid(*axes, indexing="ij"), -1)
         fine = self.encoder(self.enter(torch.cat([cells, places], -1)))
@@ -109,6 +105,10 @@ def _known(memory: Memory) -> Tensor:
     return (memory.weight / (0.5 + memory.weight))[None]
 
 
+def _inputs(memory: Memory, grid: tuple[int, int, int]) -> Tensor:
+    return torch.cat([memory.values, _known(memory)]).unflatten(1, grid)
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class VoxelCarrier(Carrier):
     """FUSE writes a frame's evidence, COMPLETE the network's completion; OFF ignores the frame.
@@ -117,7 +117,7 @@ class VoxelCarrier(Carrier):
     scene reads over the memory. So the state's size does not depend on the stream's length.
     """
 
-    voxels: int = 12288
+    voxels: int = 8192
     width: int = 16
     blocks: int = 1
     cache: int = 2
@@ -151,15 +151,18 @@ class VoxelCarrier(Carrier):
 
     def advance(self, state: VoxelState, frames: Frames, actions: Sequence[Action]) -> VoxelState:
         shown = []
-        for index, action in enumerate(actions):
-            if action is Action.OFF:
-                continue
-            evidence = self._evidence(frames[index : index + 1], state.box)[0]
+        taken = [index for index, action in enumerate(actions) if action is not Action.OFF]
+        if not taken:
+            return state
+        first, last = taken[0], taken[-1]
+        measured = self._evidence(frames[first : last + 1], state.box)
+        for index in taken:
+            action, evidence = actions[index], measured[index - first]
             if action.fuses:
                 # Older frames leave the cache: they must not be laid over this newer one.
                 state = state._replace(memory=self.writer.fuse(state.memory, evidence), cache=())
             else:
-                state = state._replace(cache=(*state.cache, evidence)[-self.cache :])
+                state = state._replace(cache=(*state.cache, evidence.clone())[-self.cache :])
             if action.completes:
                 shown.append(self._recall(state))
         if shown:
