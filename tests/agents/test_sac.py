@@ -60,7 +60,7 @@ def gradient_by_autograd(agent, batch, noise, gamma):
     actor_loss = (temperature * log_p - values(critics, first, action).min(0).values).mean()
     temperature_loss = -(log_temperature * (log_p.detach() - 2)).mean()
     parts = [(critic_loss, critics), (actor_loss, actor), (temperature_loss, [log_temperature])]
-    return torch.cat([g.ravel() for loss, own in parts for g in torch.autograd.grad(loss, own)])
+    return [gradient for loss, own in parts for gradient in torch.autograd.grad(loss, own)]
 
 
 @settings(max_examples=12)
@@ -83,7 +83,9 @@ def test_the_written_out_gradient_is_autograds(seed, hidden, n_step):
     noise = torch.tensor(rng.uniform(-0.3, 0.3, (32, 2)), dtype=torch.float32)
     agent.differentiate(batch, noise)
     expected = gradient_by_autograd(agent, batch, noise, 0.9)
-    torch.testing.assert_close(agent.gradient.double(), expected, rtol=1e-3, atol=1e-4)
+    agent.parameters.copy_(agent.gradient)  # to read it layer by layer
+    found = [*leaves(agent.critics), *leaves(agent.policy), agent.log_temperature.double()]
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
 
 
 def test_adam_is_torchs():
@@ -93,7 +95,7 @@ def test_adam_is_torchs():
     for step, gradient in enumerate(gradients, start=1):
         theirs.grad = gradient
         optimizer.step()
-        adam_step(ours, gradient, moments, step, 0.01)
+        adam_step(ours, gradient, moments, torch.tensor(float(step)), 0.01)
     torch.testing.assert_close(ours, theirs.detach())
 
 

@@ -5,13 +5,30 @@ At SAC's sizes, autograd's bookkeeping and per-tensor optimisers cost more than 
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
-ADAM_BETAS = (0.9, 0.999)
-ADAM_EPSILON = 1e-8
+ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
+
+
+def _matrices(flat: Tensor, members: int, rows: int, columns: int, narrow: bool) -> Tensor:
+    """[E, rows, columns] over `flat`, stored by columns if `narrow`.
+
+    BLAS writes a few long rows up to ten times faster than many short ones.
+    """
+    return flat.view(members, columns, rows).mT if narrow else flat.view(members, rows, columns)
+
+
+def _product(a: Tensor, b: Tensor, out: Tensor, bias: Tensor | None = None) -> Callable[[], Tensor]:
+    """A call that writes a @ b + bias into `out`, in the order in which `out` is stored."""
+    if out.mT.is_contiguous():
+        a, b, out, bias = b.mT, a.mT, out.mT, None if bias is None else bias.mT
+    if bias is not None:
+        return partial(torch.baddbmm, bias, a, b, out=out)
+    return partial(torch.mul if a.shape[2] == 1 else torch.bmm, a, b, out=out)
 
 
 class Ensemble:
@@ -21,10 +38,10 @@ class Ensemble:
         self.members = members
         self.weights: list[Tensor] = []  # each [E, in, out]
         self.biases: list[Tensor] = []  # each [E, 1, out]
-        for fan_in, fan_out in itertools.pairwise(widths):
+        for layer, (fan_in, fan_out) in enumerate(itertools.pairwise(widths), start=2):
             for views, rows in ((self.weights, fan_in), (self.biases, 1)):
                 count = members * rows * fan_out
-                views.append(flat[:count].view(members, rows, fan_out))
+                views.append(_matrices(flat[:count], members, rows, fan_out, layer == len(widths)))
                 flat = flat[count:]
 
     @staticmethod
@@ -39,28 +56,36 @@ class Ensemble:
             bias.uniform_(-bound, bound, generator=generator)
 
 
-class Pass:
-    """An ensemble's forward pass at one batch size, in buffers that every call reuses.
+def _buffers(network: Ensemble, rows: int) -> list[Tensor]:
+    """Room for each layer's output [E, rows, out]."""
+    last = network.biases[-1]
+    return [
+        _matrices(b.new_zeros(b.numel() * rows), len(b), rows, b.shape[2], narrow=b is last)
+        for b in network.biases
+    ]
 
-    Fresh tensors of these sizes cost more in page faults than in products.
+
+class Pass:
+    """An ensemble's forward pass at one batch size, as a list of calls on fixed buffers.
+
+    Fresh tensors and views would cost more than the products between them.
     """
 
     def __init__(self, network: Ensemble, rows: int) -> None:
         self.network = network
         first = network.weights[0]
         self.inputs = first.new_zeros(rows, first.shape[1])  # [B, in], for the caller to fill
-        self.activations = [self.inputs.expand(network.members, -1, -1)]
-        self.activations += [b.new_zeros(len(b), rows, b.shape[2]) for b in network.biases]
-        self.outputs = self.activations[-1]  # [E, B, out]
+        self.activations = [self.inputs.expand(network.members, -1, -1), *_buffers(network, rows)]
+        self._calls: list[Callable[[], Tensor]] = []
+        for layer, (x, y) in enumerate(itertools.pairwise(self.activations)):
+            self._calls += [_product(x, network.weights[layer], y, network.biases[layer]), y.relu_]
+        self._calls.pop()
 
     def __call__(self) -> Tensor:
-        for weight, bias, (x, y) in zip(
-            self.network.weights, self.network.biases, itertools.pairwise(self.activations)
-        ):
-            torch.baddbmm(bias, x, weight, out=y)
-            if y is not self.outputs:
-                y.relu_()
-        return self.outputs
+        """The outputs [E, B, out]."""
+        for call in self._calls:
+            call()
+        return self.activations[-1]
 
 
 class Backward:
@@ -71,35 +96,32 @@ class Backward:
     """
 
     def __init__(self, forward: Pass, into: Ensemble, rows: int, counted: int) -> None:
-        activations = [x[:, :rows] for x in forward.activations]
-        slopes = [x.new_zeros(x.shape) for x in activations[1:]]
+        slopes = _buffers(forward.network, rows)
         self.output_slope = slopes[-1]  # [E, rows, out], for the caller to fill
         self.first_slope = slopes[0]  # [E, rows, width], at the first layer's output
-        # Views are made once: each would otherwise cost as much as a small product.
-        self._hops = [
-            (slopes[layer], weight.mT, activations[layer], slopes[layer - 1])
-            for layer, weight in reversed(list(enumerate(forward.network.weights))[1:])
-        ]
-        self._sums = [
-            (x[:, :counted].mT, slope[:, :counted], weight, bias)
-            for x, slope, weight, bias in zip(activations, slopes, into.weights, into.biases)
-        ]
+        self._calls: list[Callable[[], Tensor]] = []
+        for layer, slope in reversed(list(enumerate(slopes))):
+            x = forward.activations[layer][:, :rows]
+            self._calls += [
+                _product(x[:, :counted].mT, slope[:, :counted], into.weights[layer]),
+                partial(torch.sum, slope[:, :counted], 1, keepdim=True, out=into.biases[layer]),
+            ]
+            if layer:
+                below, gate = slopes[layer - 1], torch.ops.aten.threshold_backward.grad_input
+                self._calls += [
+                    _product(slope, forward.network.weights[layer].mT, below),
+                    partial(gate, below, x, 0, grad_input=below),
+                ]
 
     def __call__(self) -> None:
-        for slope, weight, activation, below in self._hops:
-            # With one output the product is an outer one, which BLAS does slowly.
-            (torch.mul if weight.shape[1] == 1 else torch.bmm)(slope, weight, out=below)
-            torch.ops.aten.threshold_backward.grad_input(below, activation, 0, grad_input=below)
-        for x, slope, weight_gradient, bias_gradient in self._sums:
-            torch.bmm(x, slope, out=weight_gradient)
-            torch.sum(slope, 1, keepdim=True, out=bias_gradient)
+        for call in self._calls:
+            call()
 
 
-def adam_step(parameters: Tensor, gradient: Tensor, moments: Tensor, step: int, lr: float) -> None:
-    """Kingma and Ba's update, in place; `moments` is [2, N] and `step` counts from 1."""
-    (mean, square), (beta1, beta2) = moments, ADAM_BETAS
-    mean.lerp_(gradient, 1 - beta1)
-    square.mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
-    correction = math.sqrt(1 - beta2**step)
-    scale = square.sqrt().add_(ADAM_EPSILON * correction)
-    parameters.addcdiv_(mean, scale, value=-lr * correction / (1 - beta1**step))
+def adam_step(
+    parameters: Tensor, gradient: Tensor, moments: Tensor, step: Tensor, lr: float
+) -> None:
+    """torch's fused Adam, without its optimiser's overhead; `moments` is [2, N], `step` from 1."""
+    mean, square = moments.unbind()
+    tensors = [parameters], [gradient], [mean], [square], [], [step]
+    torch._fused_adam_(*tensors, lr=lr, amsgrad=False, maximize=False, **ADAM)

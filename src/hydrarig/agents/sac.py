@@ -67,9 +67,9 @@ class Sac:
         self.gradient = torch.zeros_like(self.parameters)
         critic_gradient, actor_gradient, self._temperature_gradient = self.gradient.split(sizes)
         self._moments = torch.zeros(2, sum(sizes), device=device)
-        self._updates = 0
+        self._updates = torch.zeros((), device=device)
         self._half = torch.tensor(0.5, device=device)
-        self._action_weights = self.critics.weights[0][:, observed:].mT  # [E, width, A]
+        self._action_weights = self.critics.weights[0][:, observed:]  # [E, A, width]
 
         # One pass of the actor serves s and s'; one of the critics serves the actions taken and
         # those that the actor proposes.
@@ -100,9 +100,9 @@ class Sac:
     def update(self, replay: Replay) -> dict[str, Tensor]:
         settings = self.settings
         batch = replay.sample(settings.batch, settings.n_step)
-        noise = self._noise((2 * settings.batch, len(self._middle)))
+        noise = self._noise((len(self._middle), 2 * settings.batch)).T  # stored as the means are
         report = self.differentiate(batch, noise)
-        self._updates += 1
+        self._updates.add_(1)
         adam_step(self.parameters, self.gradient, self._moments, self._updates, settings.lr)
         self._target_vector.lerp_(self._critic_vector, settings.tau)
         return report
@@ -143,13 +143,14 @@ class Sac:
         slope = self._judge_back.output_slope.view(CRITICS, -1)
         torch.cat([error, lowest.neg_()], dim=1, out=slope).mul_(1 / size)
         self._judge_back()
-        by_action = torch.bmm(self._judge_back.first_slope[:, size:], self._action_weights).sum(0)
+        by_input = self._judge_back.first_slope[:, size:].mT
+        by_action = torch.bmm(self._action_weights, by_input).sum(0).T
 
         weight = temperature / size
         by_mean = by_action.addcdiv_(actions[:size] * weight, padded[:size], value=2)
         by_mean *= squash[:size]
         by_log_std = (by_mean * spread[:size]).sub_(weight).mul_((log_std == raw_log_std)[:size])
-        torch.cat([by_mean, by_log_std], dim=1, out=self._propose_back.output_slope[0])
+        torch.cat([by_mean.T, by_log_std.T], out=self._propose_back.output_slope[0].T)
         self._propose_back()
 
         mean_entropy = entropy[:size].mean(0, keepdim=True)
@@ -188,5 +189,5 @@ class Sac:
         self.parameters.copy_(state["parameters"])
         self._target_vector.copy_(state["targets"])
         self._moments.copy_(state["moments"])
-        self._updates = state["updates"]
+        self._updates.copy_(state["updates"])
         self._generator.set_state(state["generator"].cpu())
