@@ -30,6 +30,7 @@ class Node:
     files: dict[str, dict[str, str]]  # path and digest, by name
     source: str  # names the frozen code in the store
     resources: Json = field(default_factory=dict)
+    via: list[str] = field(default_factory=list)  # earlier keys whose run-time code has changed
     pinned: bool = False  # taken from the store by `use`, never computed
 
     @property
@@ -139,7 +140,7 @@ class Planner:
             recipe = json.loads(text)[1]
             code = self.index.closure([target, *targets_in(params)])
             key = digest_of({**recipe, "code": code.fingerprint, "libraries": code.libraries})
-            key, stored = self._allow_for_unforeseen(name, key)
+            (*via, key), stored = self._allow_for_unforeseen(name, [key])
             node = Node(
                 name=name,
                 key=key,
@@ -148,6 +149,7 @@ class Planner:
                 needs=needs,
                 files=files,
                 source=code.snapshot_digest,
+                via=via,
                 resources=declaration.get("resources", {}),
             )
             if not stored:
@@ -159,16 +161,16 @@ class Planner:
             self._by_recipe[text] = self.nodes.setdefault(node.ref, node)
         return self._by_recipe[text]
 
-    def _allow_for_unforeseen(self, name: str, key: str) -> tuple[str, bool]:
+    def _allow_for_unforeseen(self, name: str, keys: list[str]) -> tuple[list[str], bool]:
         """Step past results that loaded code at run time which has changed since."""
-        while record := self.store.readable(f"{name}/{key}"):
+        while record := self.store.readable(f"{name}/{keys[-1]}"):
             now = {
                 dependency: self.index.current(dependency) for dependency in record["unforeseen"]
             }
             if now == record["unforeseen"]:
-                return key, True
-            key = digest_of([key, now])
-        return key, False
+                return keys, True
+            keys.append(digest_of([keys[-1], now]))
+        return keys, False
 
     def _file(self, place: tuple[str, ...], written: Any) -> dict[str, str]:
         if not isinstance(written, str) or not written:

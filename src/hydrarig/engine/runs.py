@@ -1,6 +1,7 @@
 """Run records, and the Python API that reads them."""
 
 import json
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -30,6 +31,14 @@ def metrics_of(provenances: Mapping[str, Json | None]) -> Json:
         f"{split_ref(ref)[0]}/{name}": value
         for ref, record in provenances.items()
         for name, value in (record["metrics"] if record else {}).items()
+    }
+
+
+def strict(metrics: Json) -> Json:
+    """Strict JSON has no NaN or infinity, so such a metric becomes null."""
+    return {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in metrics.items()
     }
 
 

@@ -46,6 +46,16 @@ def outputs_in(folder: Path, cache: Path | None = None, *, remember: bool = True
     return {name: d for name, d in digests.items() if name.partition("/")[0] not in INCIDENTAL}
 
 
+def differing_files(expected: dict[str, str], found: dict[str, str]) -> list[str]:
+    """The first few differences between two inventories, in words."""
+    problems = [f"{name} is missing" for name in expected if name not in found]
+    problems += [f"{name} was added" for name in found if name not in expected]
+    problems += [
+        f"{name} has changed" for name in found if expected.get(name, found[name]) != found[name]
+    ]
+    return problems[:5] + [f"{len(problems) - 5} more"] * (len(problems) > 5)
+
+
 def content_of(provenance: Json) -> str:
     """One digest for all that a stage produced, as its dependants record it."""
     return digest_of(provenance["outputs"])
@@ -124,26 +134,13 @@ class Store:
         """As `provenance`, having checked every file of the result."""
         if (record := self.provenance(ref)) is None:
             return None
-        expected = record["outputs"]
         try:
             cache = self.cache if trust_cache else None
             found = outputs_in(self.result(ref), cache, remember=remember)
         except FileNotFoundError:  # another launch has just set it aside
             return None
-        problems = [
-            f"{name} "
-            + (
-                "is missing"
-                if name not in found
-                else "has changed"
-                if name in expected
-                else "was added"
-            )
-            for name in sorted(expected.keys() | found.keys())
-            if expected.get(name) != found.get(name)
-        ]
-        if problems:
-            raise Damaged(", ".join(problems[:5]) + (", ..." if problems[5:] else ""))
+        if problems := differing_files(record["outputs"], found):
+            raise Damaged(", ".join(problems))
         return record
 
     def set_aside(self, ref: str) -> Path:
@@ -170,10 +167,12 @@ class Store:
         return True
 
     def discard(self, path: Path) -> None:
-        """Delete a folder so that a kill leaves it whole or gone."""
+        """Delete a file or folder so that a kill leaves it whole or gone."""
         trash = path.with_name(f".{path.name}.{token()}")
         with suppress(FileNotFoundError):
             path.rename(trash)
+        if trash.is_file():
+            trash.unlink()
         remove_tree(trash)
 
     def freeze(self, code: Code) -> None:

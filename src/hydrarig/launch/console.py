@@ -1,7 +1,6 @@
 """What a launch shows: progress on standard error, results on standard output."""
 
 import json
-import math
 import sys
 import time
 from collections import Counter
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from hydrarig.engine.disk import Json
 from hydrarig.engine.outcomes import Observer, Outcome
 from hydrarig.engine.plan import Node
+from hydrarig.engine.runs import strict
 from hydrarig.launch.options import Options
 from hydrarig.report.text import near, table
 
@@ -60,18 +60,10 @@ class Console(Observer):
     def show_results(self, results: list[Json], options: Options) -> None:
         self.close()
         if options.output == "json":
-            print(*map(json_line, results), sep="\n", flush=True)
+            lines = (json.dumps(r | {"metrics": strict(r["metrics"])}) for r in results)
+            print(*lines, sep="\n", flush=True)
         else:
             print(_one_point(results[0]) if len(results) == 1 else _sweep(results), flush=True)
-
-
-def json_line(result: Json) -> str:
-    """Strict JSON has no NaN or infinity, so such a metric is null."""
-    metrics = {
-        name: None if isinstance(value, float) and not math.isfinite(value) else value
-        for name, value in result["metrics"].items()
-    }
-    return json.dumps(result | {"metrics": metrics})
 
 
 def _start_bars() -> "Progress":

@@ -30,9 +30,13 @@ def parse_overrides(lines: Iterable[str]) -> list[Override]:
     return [_parse(parser, line) for line in lines]
 
 
+def quote(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
 def _parse(parser: OverridesParser, line: str) -> Override:
     key, equals, value = line.partition("=")
-    quoted = ",".join(QuotedString(part, Quote.single).with_quotes() for part in value.split(","))
+    quoted = ",".join(map(quote, value.split(",")))
     readings = [line]
     if key.lstrip("+").startswith("use.") and value != "null" and not _STRUCTURED.match(value):
         # Any stage can be named, and a key such as 0123e4 must not become a number.

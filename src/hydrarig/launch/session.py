@@ -99,6 +99,10 @@ class Session:
         for digest in {node.source for node in self.nodes(points) if not node.pinned}:
             self.store.freeze(self.planner.code[digest])
 
+    def origin(self, node: Node, *path: str) -> str:
+        """The key that users set to change a part of the node's declaration."""
+        return origin(self._first_user[node.ref].tree, ("stages", node.name, *path))
+
     def explain(self, node: Node, error: SettingError) -> UserError:
         return _explained(error, self._first_user[node.ref].tree)
 
@@ -113,6 +117,7 @@ class Session:
             if not self.options.dry_run:
                 record = result | {
                     "stages": dict(map(split_ref, point.refs)),
+                    "sources": sorted({self.planner.nodes[ref].source for ref in point.refs}),
                     "settings": point.settings,
                     "command": self.command(point),
                     "cwd": self.options.placement.cwd,

@@ -1,0 +1,38 @@
+"""Arguments that the verbs share."""
+
+import argparse
+
+from hydrarig.engine.errors import UserError
+from hydrarig.engine.runs import Run, open_run, open_runs
+from hydrarig.engine.store import Store
+from hydrarig.report.selection import select
+
+
+def verb_parser(name: str, doc: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"hydrarig {name}", description=doc)
+    parser.add_argument("--store", default="outputs", help="where results live (default: outputs)")
+    return parser
+
+
+def add_selection(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "selection",
+        nargs="*",
+        metavar="ID|FILTER",
+        help="id prefixes, and filters like codec=bpe,bins status!=failed 'evaluate/success>0.9'",
+    )
+
+
+def selected_runs(args: argparse.Namespace) -> list[Run]:
+    """Oldest first; every run if nothing was selected."""
+    return select(open_runs(args.store), args.selection)
+
+
+def run_or_result(store: Store, prefix: str) -> Run | str:
+    """The run with this id prefix, or else the ref of the stage result with this key prefix."""
+    try:
+        return open_run(prefix, store.root)
+    except UserError:
+        if len(refs := store.find(prefix)) != 1:
+            raise
+        return refs[0]

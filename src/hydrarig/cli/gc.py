@@ -1,0 +1,57 @@
+"""Show what the store can do without, and with --delete remove it.
+
+Every run is kept unless --drop names it or --keep leaves it out. What a kept, running or
+submitted run needs is never removed.
+"""
+
+from pathlib import Path
+
+from hydrarig.cli.arguments import verb_parser
+from hydrarig.engine.digests import walk
+from hydrarig.engine.errors import UserError
+from hydrarig.engine.garbage import find_garbage
+from hydrarig.engine.runs import open_runs
+from hydrarig.engine.store import Store
+from hydrarig.report.selection import select
+from hydrarig.report.text import near, table
+
+
+def main(arguments: list[str]) -> int:
+    parser = verb_parser("gc", __doc__)
+    parser.add_argument("--drop", nargs="+", metavar="ID|FILTER", help="forget these runs")
+    parser.add_argument("--keep", nargs="+", metavar="ID|FILTER", help="forget all other runs")
+    parser.add_argument("--delete", "--yes", action="store_true", help="remove what is listed")
+    args = parser.parse_args(arguments)
+    store = Store.existing(args.store)
+    runs = open_runs(store.root)
+    dropping = (
+        {run.id for run in select(runs, args.drop or [])} if args.drop or args.keep else set()
+    )
+    if args.keep:
+        if not (kept := select(runs, args.keep)):
+            raise UserError(f"--keep {' '.join(args.keep)} matches no run")
+        dropping -= {run.id for run in kept}
+    garbage = list(find_garbage(store, runs, dropping))
+    sizes = [_size(item.path) for item in garbage]
+    if garbage:
+        rows = (
+            [_megabytes(size), item.reason, near(item.path)] for item, size in zip(garbage, sizes)
+        )
+        print(table(["size", "reason", "path"], rows), end="\n\n")
+    if args.delete:
+        for item in garbage:
+            store.discard(item.path)
+        print(f"freed {_megabytes(sum(sizes))}")
+    else:
+        print(
+            f"would free {_megabytes(sum(sizes))}; add --delete" if garbage else "nothing to free"
+        )
+    return 0
+
+
+def _size(path: Path) -> int:
+    return sum(stat.st_size for _, stat in walk(path)) if path.is_dir() else path.stat().st_size
+
+
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:.2f} MB"

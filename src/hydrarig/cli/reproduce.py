@@ -1,0 +1,79 @@
+"""Run a stored run again, from its stored config and source, and compare the bytes."""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from hydrarig.cli.arguments import verb_parser
+from hydrarig.engine.code import CodeIndex, make_importable
+from hydrarig.engine.disk import Json, canonical, children, remove_tree
+from hydrarig.engine.errors import UserError
+from hydrarig.engine.outcomes import Outcome
+from hydrarig.engine.placement import Placement
+from hydrarig.engine.plan import Node
+from hydrarig.engine.runs import Run, open_run
+from hydrarig.engine.scheduler import Scheduler
+from hydrarig.engine.store import Store, differing_files
+from hydrarig.launch.console import Console
+from hydrarig.report.text import table
+
+_SAME = ("identical", "taken as it is, by use")
+
+
+def main(arguments: list[str]) -> int:
+    parser = verb_parser("reproduce", __doc__)
+    parser.add_argument("id")
+    parser.add_argument("--scratch", help="an empty folder to run in (default: a temporary one)")
+    parser.add_argument("--device", help="default: the one that the target ran on")
+    args = parser.parse_args(arguments)
+    run = open_run(args.id, args.store)
+    records = {name: record for name in run.refs if (record := run.provenance(name))}
+    if missing := [name for name in run.refs if name not in records]:
+        raise UserError(f"run {run.id} is not complete: the store has no sound {missing[0]}")
+    if args.scratch and children(Path(args.scratch)):
+        raise UserError(f"--scratch must be empty, but {args.scratch} is not")
+    scratch = Store.at(args.scratch or tempfile.mkdtemp(prefix="hydrarig-"))
+    cwd = Path(run.record["cwd"]) if Path(run.record["cwd"]).is_dir() else Path.cwd()
+    make_importable(cwd)
+    console = Console()
+    nodes = [_prepare(run, record, scratch, console) for record in records.values()]
+    placement = Placement(device=args.device or records[nodes[-1].name]["device"], cwd=str(cwd))
+    try:
+        with Scheduler(scratch, placement, console) as scheduler:
+            scheduler.add(nodes)
+            outcomes = scheduler.run()
+    finally:
+        console.close()
+    verdicts = {n.name: _verdict(n, records[n.name], outcomes[n.ref]) for n in nodes}
+    print(table(["stage", "result"], verdicts.items()))
+    if same := all(verdict in _SAME for verdict in verdicts.values()):
+        if not args.scratch:
+            remove_tree(scratch.root)
+    else:
+        print(f"\nThe second results are in {scratch.root}")
+    return 0 if same else 1
+
+
+def _prepare(run: Run, record: Json, scratch: Store, console: Console) -> Node:
+    node = Node.from_record(record, resources={"cpus": record["threads"]})
+    if run.settings.get(f"use.{node.name}"):
+        shutil.copytree(run.path(node.name), scratch.result(node.ref))
+        return replace(node, pinned=True)
+    code, index = run.store.thaw(node.source), CodeIndex()
+    installed = {module: index.library(module) for module in code.imports}
+    for module, versions in code.imports.items():
+        if installed[module] != versions:
+            console.notice(f"{node.name} ran with {versions}, but here it has {installed[module]}")
+    code = replace(code, imports=installed)
+    scratch.freeze(code)
+    return replace(node, source=code.snapshot_digest)
+
+
+def _verdict(node: Node, original: Json, outcome: Outcome) -> str:
+    if not (again := outcome.provenance):
+        return f"failed: {outcome.error}" if outcome.error else outcome.state
+    differences = differing_files(original["outputs"], again["outputs"])
+    if canonical(original["metrics"]) != canonical(again["metrics"]):
+        differences.append("its metrics have changed")
+    return "differs: " + ", ".join(differences) if differences else _SAME[node.pinned]

@@ -1,0 +1,74 @@
+"""Check every byte of a run, a pack's folder or, with no argument, the whole store."""
+
+import argparse
+from pathlib import Path
+
+from hydrarig.cli.arguments import run_or_result, verb_parser
+from hydrarig.engine.errors import UserError
+from hydrarig.engine.runs import open_runs
+from hydrarig.engine.store import PROVENANCE, Damaged, Store, content_of
+from hydrarig.report.text import near
+
+
+def main(arguments: list[str]) -> int:
+    parser = verb_parser("verify", __doc__)
+    parser.add_argument("what", nargs="?", metavar="ID|PACK")
+    packs = parser.add_argument_group("for packs")
+    packs.add_argument(
+        "--purpose", default="training", choices=["training", "compatibility", "evaluation"]
+    )
+    packs.add_argument("--digest", help="the manifest digest that the pack must have")
+    packs.add_argument("--strict", action="store_true", help="demand evidence for every label")
+    args = parser.parse_args(arguments)
+    if args.what and ("/" in args.what or Path(args.what).exists()):
+        problems, summary = _check_pack(Path(args.what).expanduser(), args)
+    else:
+        problems, summary = _check_store(Store.existing(args.store), args.what)
+    verdict = f"{len(problems)} problem{'s' * (len(problems) > 1)}" if problems else "ok"
+    print(*problems, f"{verdict}: {summary}", sep="\n")
+    return 1 if problems else 0
+
+
+def _check_pack(folder: Path, args: argparse.Namespace) -> tuple[list[str], str]:
+    from hydrarig.packs.verify import verify_pack  # slow to import, and a store needs none of it
+
+    if (folder / PROVENANCE).exists() and (folder / "pack").is_dir():
+        folder /= "pack"
+    try:
+        verdict = verify_pack(folder, args.purpose, args.digest, strict=args.strict)
+    except ValueError as error:
+        raise UserError(str(error)) from error
+    counts = "".join(f", {name} {count}" for name, count in verdict.counts.items())
+    digest = f", digest {verdict.digest}" if verdict.digest else ""
+    return list(
+        map(str, verdict.problems)
+    ), f"{verdict.kind} pack for {args.purpose}{counts}{digest}"
+
+
+def _check_store(store: Store, prefix: str | None) -> tuple[list[str], str]:
+    if prefix is None:
+        complete = [run for run in open_runs(store.root) if run.status == "complete"]
+        refs = sorted({*store.refs(), *(ref for run in complete for ref in run.refs.values())})
+    else:
+        found = run_or_result(store, prefix)
+        refs = [found] if isinstance(found, str) else list(found.refs.values())
+    problems = []
+    sound_sources: set[str] = set()
+    for ref in refs:
+        try:
+            _check_result(store, ref, sound_sources)
+        except Damaged as damage:
+            problems.append(f"{near(store.result(ref))}: {damage}")
+    return problems, f"{len(refs)} stage results checked"
+
+
+def _check_result(store: Store, ref: str, sound_sources: set[str]) -> None:
+    if (record := store.verified(ref, trust_cache=False)) is None:
+        raise Damaged("it is not in the store")
+    if record["source"] not in sound_sources:
+        store.thaw(record["source"])
+        sound_sources.add(record["source"])
+    for name, key in record["needs"].items():
+        parent = store.readable(f"{name}/{key}")
+        if parent and content_of(parent) != record["inputs"][name]:
+            raise Damaged(f"it was made from another result of {name}")

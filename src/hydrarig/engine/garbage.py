@@ -1,0 +1,66 @@
+"""What can be deleted from a store without harm to a kept or running run."""
+
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from hydrarig.engine.disk import children
+from hydrarig.engine.runs import Run
+from hydrarig.engine.scheduler import lease_on
+from hydrarig.engine.store import Store, split_ref
+
+# A launch writes its source and its drafts a little before the records that lead to them.
+_UNCLAIMED_SECONDS = 3600
+
+
+class Garbage(NamedTuple):
+    path: Path
+    reason: str
+
+
+def leased(store: Store) -> set[str]:
+    """The refs that some launch is computing now."""
+    held = set()
+    for ref in (r.removesuffix(".lease") for r in store.refs("work") if r.endswith(".lease")):
+        try:
+            with lease_on(store, ref):  # succeeds if the holder is known to be dead
+                pass
+        except TimeoutError:
+            held.add(ref)
+    return held
+
+
+def find_garbage(store: Store, runs: Sequence[Run], dropping: set[str]) -> Iterator[Garbage]:
+    """`runs` are all of the store's; `dropping` holds the ids of those that may go."""
+    held = leased(store)
+    needed, sources = set(held), set()
+    for run in runs:
+        # While anything runs, an unfinished run may be waiting in that launch's queue.
+        waiting = run.status == "submitted" or (bool(held) and run.status != "complete")
+        if run.id in dropping and not waiting:
+            yield Garbage(store.runs / run.id, "dropped run")
+        else:
+            needed.update(run.refs.values())
+            sources.update(run.record["sources"])
+    for ref in list(needed):
+        if record := store.readable(ref):
+            # Their records are how planning finds this key.
+            needed.update(f"{split_ref(ref)[0]}/{key}" for key in record["via"])
+            sources.add(record["source"])
+    for ref in store.refs():
+        if ref not in needed:
+            yield Garbage(store.result(ref), "no kept run uses it")
+    for ref in store.refs("work"):
+        if store.work(ref).is_dir() and ref not in held:
+            if ref not in needed or store.result(ref).exists():
+                yield Garbage(store.work(ref), "abandoned attempt")
+    for ref in store.refs("damaged"):
+        yield Garbage(store.root / "damaged" / ref, "set aside as damaged")
+    unused = (store.root / "sources" / name for name in children(store.root / "sources"))
+    leftovers = [path for path in unused if path.stem not in sources]
+    for pattern in ("stages/*/.*", "work/*/.*", "runs/.*"):
+        leftovers += store.root.glob(pattern)
+    for path in leftovers:
+        if time.time() - path.stat().st_mtime > _UNCLAIMED_SECONDS:
+            yield Garbage(path, "left over")
