@@ -13,7 +13,7 @@ WIDTH, MARGIN, TRACE_HEIGHT, MAX_TRACES, THUMBNAILS = 960, 250, 36, 32, 8
 
 
 def preview(pack: EpisodePack, picture: Path) -> dict[str, float]:
-    """Print a summary and save `picture`. Returns the episode counts."""
+    """Print a summary and save `picture`. Returns the episode counts and the rate."""
     counts = {f"{split}_episodes": pack.count(split) for split in SPLITS}
     title = ", ".join(f"{pack.count(split)} {split}" for split in SPLITS)
     print(f"Episodes: {title}, at {pack.fps:g} Hz. Rows: {pack.shapes}")
@@ -33,7 +33,7 @@ def preview(pack: EpisodePack, picture: Path) -> dict[str, float]:
         for column, values in enumerate(episode.actions.T[:MAX_TRACES]):
             panels.append(_trace(names[column] if names[column:] else f"action {column}", values))
     Image.fromarray(np.vstack([np.asarray(panel) for panel in panels])).save(picture)
-    return {"episodes": sum(counts.values()), **counts}
+    return {"episodes": sum(counts.values()), **counts, "fps": pack.fps}
 
 
 def _caption(text: str, height: int = 20) -> Image.Image:

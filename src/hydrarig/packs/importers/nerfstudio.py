@@ -17,6 +17,7 @@ _MODELS = ("OPENCV", "OPENCV_FISHEYE", "PINHOLE", "SIMPLE_PINHOLE", "RADIAL", "S
 @dataclass(frozen=True, kw_only=True)
 class Nerfstudio(SceneImporter):
     marker = "transforms*.json"
+    scale_slack = 1.3
 
     def takes(self, root: Path, folder: Path) -> list[Take]:
         if (single := folder / "transforms.json").exists():

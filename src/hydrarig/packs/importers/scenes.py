@@ -46,6 +46,8 @@ class SceneImporter(Importer):
     pose_scale: float | None = None
 
     marker: ClassVar[str]  # a pattern for the files that make a folder a sequence
+    # How far off the poses' scale must seem before it is doubted. Most formats promise metres.
+    scale_slack: ClassVar[float] = 3.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -119,7 +121,8 @@ class SceneImporter(Importer):
             for other in range(1, len(frames)):
                 agreement += _agreeing(frames, other, scales)
         best, stated = agreement.argmax(), len(scales) // 2
-        if abs(best - stated) > 1 and agreement[best] > 1.6 * agreement[stated] + 0.2:
+        off = max(scales[best], 1 / scales[best])
+        if off > self.scale_slack and agreement[best] > 1.6 * agreement[stated] + 0.2:
             raise PackError(
                 f"depth and poses are not in the same unit: they agree if poses are scaled by "
                 f"about {scales[best]:.2g}. State data.pose_scale (metres per pose unit), "
