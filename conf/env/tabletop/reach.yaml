@@ -4,3 +4,14 @@ env:
   episode_length: null
   action_repeat: 1
   hide: []
+
+data:
+  episodes: 400
+
+codec:
+  task_tolerance: 0.005
+  horizon: 8
+  vocab_size: 256
+
+policy:
+  goal: [0, 1, 2]

@@ -1,0 +1,57 @@
+"""One phase of gradient descent, advanced a step at a time by its caller."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class Lesson:
+    """AdamW on `loss(step)`, with a short warm-up and a cosine decay.
+
+    `loss` must draw its batch from the step's number alone, so that a resumed lesson continues
+    exactly with nothing but the weights and its own state restored.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        loss: Callable[[int], Tensor],
+        parameters: Iterable[nn.Parameter],
+        *,
+        steps: int,
+        rate: float,
+    ) -> None:
+        self.name, self.steps = name, steps
+        self._loss, self._rate = loss, rate
+        self._losses: list[float] = []
+        self._parameters = list(parameters)
+        self.optimizer = torch.optim.AdamW(self._parameters, betas=(0.9, 0.97), fused=True)
+
+    def step(self, index: int) -> None:
+        progress = (index + 0.5) / self.steps
+        share = min(20 * progress, (1 + math.cos(math.pi * progress)) / 2)
+        self.optimizer.param_groups[0]["lr"] = self._rate * share
+        self.optimizer.zero_grad()
+        loss = self._loss(index)
+        if not math.isfinite(value := loss.item()):
+            raise FloatingPointError(
+                f"the {self.name} loss is {value} at step {index}: lower policy.learning_rate"
+            )
+        loss.backward()
+        nn.utils.clip_grad_norm_(self._parameters, 1.0, foreach=True)
+        self.optimizer.step()
+        self._losses = [*self._losses[-19:], value]
+
+    @property
+    def recent_loss(self) -> float:
+        return sum(self._losses) / len(self._losses)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"optimizer": self.optimizer.state_dict(), "losses": self._losses}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.optimizer.load_state_dict(state["optimizer"])
+        self._losses = list(state["losses"])

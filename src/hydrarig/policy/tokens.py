@@ -1,0 +1,208 @@
+"""The built-in policy: read the scene, plan a chunk, and spell the plan in tokens."""
+
+from collections.abc import Callable, Iterable
+from functools import cache, lru_cache, partial
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from hydrarig.carrier.deploy import SceneVolume
+from hydrarig.codec import ActionCodec
+from hydrarig.policy.base import Policy, PolicySettings, Sizes
+from hydrarig.policy.demonstrations import Demonstrations, Floats, Indices, Situation
+from hydrarig.policy.layers import Standardise, mlp
+from hydrarig.policy.lesson import Lesson
+from hydrarig.policy.readout import GoalFinder, Keypoints, voxels
+from hydrarig.policy.speller import Decisions, Speller
+
+SCENES_PER_STEP = 8
+FIT_STEPS = 8192  # drawn to standardise inputs and outputs
+# Tokenising costs more than learning, so each pool of chunks serves several steps.
+POOL_STEPS, POOL_CHUNKS, POOL_DECISIONS = 128, 2048, 8192
+
+
+class TokenPolicy(Policy):
+    def __init__(self, *, settings: PolicySettings, codec: ActionCodec, sizes: Sizes) -> None:
+        super().__init__(settings=settings, codec=codec, sizes=sizes)
+        self.goal = list(settings.goal) if sizes.scene_channels else []
+        if self.goal and max(self.goal) >= sizes.state:
+            raise ValueError(
+                f"policy.goal must hold indices below the state's size {sizes.state}, "
+                f"got {self.goal}"
+            )
+        self.readout: GoalFinder | Keypoints | None = None
+        if self.goal:
+            self.readout = GoalFinder(sizes.scene_channels, len(self.goal))
+        elif sizes.scene_channels:
+            self.readout = Keypoints(sizes.scene_channels)
+        self._percept_size = self.readout.size if self.readout else 0
+        # Past actions are withheld unless needed: copying them is an easy, useless fit.
+        self._past_used = int(settings.relative) if sizes.state else 2
+        known = sizes.state + self._past_used * codec.width
+        inputs, outputs = (
+            known + self._percept_size + 2 * len(self.goal),
+            codec.horizon * codec.width,
+        )
+        self.known, self.goals = Standardise(known), Standardise(len(self.goal))
+        self.moves = Standardise(outputs)
+        width = settings.width
+        self.trunk = nn.Sequential(mlp(inputs, width, width, width), nn.SiLU())
+        self.planner = nn.Linear(width, outputs)
+        self.speller = Speller(codec, width, width)
+
+    @torch.no_grad()
+    def perceive(self, scene: SceneVolume) -> Floats:
+        assert self.readout is not None
+        return self.readout(*voxels([scene]))[0].cpu().numpy()
+
+    @torch.no_grad()
+    def tokens(self, situation: Situation) -> list[list[int]]:
+        plan, context = self._plan(situation)
+        return self.speller.spell(plan, situation.previous, context)
+
+    @torch.no_grad()
+    def surprise(self, situation: Situation, rows: list[list[int]]) -> NDArray[np.float64]:
+        plan, context = self._plan(situation)
+        nats = np.zeros(len(rows))
+        for decisions, tokens in self.speller.replay(plan, situation.previous, rows):
+            logits = self.speller(decisions, context[decisions.row])
+            chosen = torch.as_tensor(tokens, device=logits.device)
+            nats[decisions.row] += cross_entropy(logits, chosen, reduction="none").cpu().numpy()
+        return nats
+
+    def _tensor(self, array: ArrayLike) -> Tensor:
+        return torch.as_tensor(array, dtype=torch.float32, device=self.moves.mean.device)
+
+    def _known(self, situation: Situation) -> Tensor:
+        past = situation.previous, situation.previous - situation.past[:, 0]
+        return self._tensor(np.hstack([situation.state, *past[: self._past_used]]))
+
+    def _origin(self, situation: Situation) -> Floats:
+        return situation.previous[:, None] * self.settings.relative
+
+    def _think(self, situation: Situation, percept: Tensor) -> Tensor:
+        if self.goal:
+            gap = (percept - self._tensor(situation.state[:, self.goal])) / self.goals.spread
+            # The second view of the gap magnifies its last few per cent.
+            percept = torch.cat([self.goals(percept), gap, (10 * gap).asinh() / 2], dim=1)
+        return self.trunk(torch.cat([self.known(self._known(situation)), percept], dim=1))
+
+    def _plan(self, situation: Situation) -> tuple[Floats, Tensor]:
+        """Continuous actions [B, T, D], and the context [B, H] that they came from."""
+        context = self._think(situation, self._tensor(situation.percept))
+        moves = self.planner(context) * self.moves.spread + self.moves.mean
+        moves = moves.unflatten(1, (self.codec.horizon, -1)).double()
+        return self._origin(situation) + moves.cpu().numpy(), context
+
+    def lessons(self, demonstrations: Demonstrations, seed: int) -> list[Lesson]:
+        return _Course(self, demonstrations, seed).lessons()
+
+
+class _Course:
+    """The losses of a `TokenPolicy`. Batches depend on the seed and the step's number alone."""
+
+    def __init__(self, policy: TokenPolicy, data: Demonstrations, seed: int) -> None:
+        self.policy, self.data, self.seed = policy, data, seed
+        self.size = policy.settings.batch_size
+        # The planner is told where each demonstration did end, not where the finder thinks it
+        # will: scenes that mislead the finder then cannot teach the planner to distrust it.
+        self.ends = data.states[data.last][:, policy.goal]
+        situation, moves, _ = self._cut(self._rng(0, 0).integers(len(data), size=FIT_STEPS))
+        policy.known.fit(policy._known(situation))
+        policy.goals.fit(policy._tensor(self.ends))
+        policy.moves.fit(moves)
+        if policy.readout is not None:
+            count = min(len(data.last), policy.settings.goal_scenes if policy.goal else np.inf)
+            self.features, self.points = voxels([data.scene(i) for i in range(int(count))])
+        if isinstance(policy.readout, GoalFinder):
+            policy.readout.fit(self.features, self.points, policy._tensor(self.ends))
+        elif policy.readout is not None:
+            policy.readout.fit(self.features[:32], self.points[:32])
+        self._pool = lru_cache(maxsize=1)(self._tokenise)
+        self._percepts = cache(self._perceive_all)
+
+    def lessons(self) -> list[Lesson]:
+        policy, settings = self.policy, self.policy.settings
+
+        def lesson(
+            name: str, loss: Callable[[int], Tensor], parts: Iterable[nn.Module], share: float
+        ) -> Lesson:
+            steps, rate = int(np.ceil(share * settings.steps)), settings.learning_rate
+            rate *= {"goal": 4, "plan": 1, "token": 2}[name]
+            return Lesson(name, loss, nn.ModuleList(parts).parameters(), steps=steps, rate=rate)
+
+        planning: list[nn.Module] = [policy.trunk, policy.planner]
+        first = []
+        if isinstance(policy.readout, GoalFinder):
+            first = [
+                lesson("goal", partial(self._goal_loss, policy.readout), [policy.readout], 0.2)
+            ]
+        elif policy.readout is not None:
+            planning.append(policy.readout)
+        return [
+            *first,
+            lesson("plan", self._plan_loss, planning, 1),
+            lesson("token", self._token_loss, [policy.speller], 0.25),
+        ]
+
+    def _rng(self, use: int, index: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, use, index])
+
+    def _cut(self, steps: Indices) -> tuple[Situation, Tensor, Tensor]:
+        """Situations, the moves that followed [B, T * D], and which of those happened."""
+        situation = self.data.situation(steps, self.ends[self.data.owner[steps]])
+        chunks, happened = self.data.chunks(steps)
+        moves = self.policy._tensor(chunks - self.policy._origin(situation)).flatten(1)
+        return situation, moves, self.policy._tensor(happened.repeat(chunks.shape[2], axis=1))
+
+    def _goal_loss(self, finder: GoalFinder, index: int) -> Tensor:
+        scenes = self._rng(1, index).integers(len(self.features), size=SCENES_PER_STEP)
+        ends = self.policy._tensor(self.ends[scenes])
+        return finder.loss(self.features[scenes], self.points[scenes], ends)
+
+    def _plan_loss(self, index: int) -> Tensor:
+        policy, data, rng = self.policy, self.data, self._rng(2, index)
+        if isinstance(policy.readout, Keypoints):
+            scenes = data.owner[rng.integers(len(data), size=2 * SCENES_PER_STEP)]
+            which = np.arange(self.size) % len(scenes)
+            steps = rng.integers(data.first[scenes[which]], data.last[scenes[which]] + 1)
+            situation, moves, happened = self._cut(steps)
+            percept = policy.readout(self.features[scenes], self.points[scenes])[which]
+        else:
+            situation, moves, happened = self._cut(rng.integers(len(data), size=self.size))
+            percept = policy._tensor(situation.percept)
+        error = policy.planner(policy._think(situation, percept)) - policy.moves(moves)
+        return (error.abs() * happened).mean()
+
+    def _token_loss(self, index: int) -> Tensor:
+        decisions, tokens, context = self._pool(index // POOL_STEPS)
+        picks = self._rng(3, index).integers(len(tokens), size=(self.size + 1) // 2)
+        batch = Decisions(*(field[picks] for field in decisions))
+        logits = self.policy.speller(batch, context[batch.row])
+        return cross_entropy(logits, torch.as_tensor(tokens[picks], device=logits.device))
+
+    def _perceive_all(self) -> Floats:
+        if not isinstance(readout := self.policy.readout, Keypoints):
+            return self.ends
+        parts = zip(self.features.split(32), self.points.split(32))
+        return torch.cat([readout(*part) for part in parts]).cpu().numpy()
+
+    @torch.no_grad()
+    def _tokenise(self, index: int) -> tuple[Decisions, Indices, Tensor]:
+        """Decisions from fresh chunks, the codec's token at each, and the chunks' contexts."""
+        policy, data, rng = self.policy, self.data, self._rng(4, index)
+        count = min(POOL_CHUNKS, 8 * policy.settings.steps)
+        steps = rng.integers(len(data), size=count)
+        situation = data.situation(steps, self._percepts()[data.owner[steps]])
+        rows = policy.codec.encode(data.chunks(steps)[0], previous=situation.previous)
+        plan, context = policy._plan(situation)
+        share = POOL_DECISIONS / sum(len(row) + 1 for row in rows)
+        turns = []
+        for decisions, tokens in policy.speller.replay(plan, situation.previous, rows):
+            kept = rng.random(len(tokens)) < share
+            turns.append([field[kept] for field in (*decisions, tokens)])
+        *fields, tokens = map(np.concatenate, zip(*turns))
+        return Decisions(*fields), tokens, context

@@ -1,0 +1,107 @@
+"""The `evaluate` stage: closed-loop episodes on unseen seeds, or scores on held-out recordings."""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hydrarig import Context
+from hydrarig.carrier.base import Carrier
+from hydrarig.codec import ActionCodec
+from hydrarig.envs.base import Env
+from hydrarig.envs.seeds import EPISODES, STREAMS, episode_seed
+from hydrarig.frames import SurveyLayout
+from hydrarig.packs.episodes import EpisodePack
+from hydrarig.policy import offline, rollout
+from hydrarig.policy.base import Policy, load_policy
+from hydrarig.policy.controller import Controller
+from hydrarig.policy.demonstrations import Demonstrations, Sight
+from hydrarig.stages.policy import load_sight
+
+FORMAT = 1
+OFFLINE_BATCH = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateSettings:
+    episodes: int
+    seed: int
+    batch_size: int
+    films: int
+    chunks: int
+
+    def __post_init__(self) -> None:
+        for name, least, most in (
+            ("episodes", 1, EPISODES),
+            ("seed", 0, STREAMS - 1),
+            ("batch_size", 1, 4096),
+            ("films", 0, 16),
+            ("chunks", 1, 10**7),
+        ):
+            if not least <= (value := getattr(self, name)) <= most:
+                raise ValueError(f"{name} must be between {least} and {most}, got {value}")
+
+
+def run(
+    ctx: Context,
+    model: Callable[..., Policy],
+    settings: EvaluateSettings,
+    execute: int,
+    load_codec: Callable[..., ActionCodec],
+    carrier: Callable[..., Carrier] | None,
+    env: Callable[[], Env] | None,
+    survey: SurveyLayout,
+) -> dict[str, float]:
+    codec = load_codec(ctx.inputs["codec"] / "codec")
+    sight = load_sight(ctx, carrier)
+    policy = load_policy(model, ctx.inputs["policy"] / "policy", codec, ctx.device)
+    pack = EpisodePack(ctx.inputs["data"] / "pack", purpose="evaluation")
+    results: list[rollout.Result] = []
+    if env is None:
+        _score_recordings(ctx, policy, sight, pack, settings.chunks, results)
+        kind, metrics = "chunks", offline.summarise(results, codec.horizon)
+    else:
+        controller = Controller(policy, sight, execute)
+        _play(ctx, controller, env, survey, pack, settings, results)
+        kind, metrics = "episodes", rollout.summarise(results, pack.meta)
+    (ctx.out / "results.json").write_text(json.dumps({"format": FORMAT, kind: results}) + "\n")
+    tokens = sum(result["tokens"] for result in results) / len(results)
+    return {**metrics, "tokens_per_action": tokens / codec.horizon, kind: len(results)}
+
+
+def _play(
+    ctx: Context,
+    controller: Controller,
+    env: Callable[[], Env],
+    survey: SurveyLayout,
+    pack: EpisodePack,
+    settings: EvaluateSettings,
+    results: list[rollout.Result],
+) -> None:
+    seeds = [episode_seed("evaluate", index, settings.seed) for index in range(settings.episodes)]
+    envs = [env() for _ in seeds[: settings.batch_size]]
+    image_size = pack.shapes["frames.rgb"][0] if controller.needs_survey else 0
+    for batch in ctx.steps(math.ceil(len(seeds) / len(envs)), results=results):
+        films: list[rollout.Film] = [[] for _ in range(settings.films if batch == 0 else 0)]
+        due = seeds[batch * len(envs) : (batch + 1) * len(envs)]
+        results += rollout.roll_out(controller, envs, due, survey, image_size, films)
+        rollout.save_films(films, envs[0], ctx.out / "rollout.gif")
+
+
+def _score_recordings(
+    ctx: Context,
+    policy: Policy,
+    sight: Sight | None,
+    pack: EpisodePack,
+    most: int,
+    results: list[rollout.Result],
+) -> None:
+    # The policy stage reads neither split, and small datasets may have only one of them.
+    episodes = [*pack.episodes("validation"), *pack.episodes("test")]
+    if not episodes:
+        raise ValueError("the data has no held-out episode to score: use target=policy")
+    data = Demonstrations(episodes, policy.codec.horizon, sight)
+    starts = offline.chunk_starts(data, most)
+    for batch in ctx.steps(math.ceil(len(starts) / OFFLINE_BATCH), results=results):
+        due = starts[batch * OFFLINE_BATCH : (batch + 1) * OFFLINE_BATCH]
+        results += offline.score_chunks(policy, data, due)
