@@ -54,6 +54,7 @@ class Context:
         checkpoint_seconds: float = 30.0,
         loads: Loads | None = None,
         on_progress: Callable[[int, int], None] = lambda step, total: None,
+        on_flush: Callable[[], None] = lambda: None,
     ) -> None:
         self.out, self.inputs, self.device, self.threads = out, inputs or {}, device, threads
         self.notes: Json = {}
@@ -61,6 +62,7 @@ class Context:
         self.checkpointing_seconds = 0.0
         self._checkpoints = Checkpoints(checkpoints, out) if checkpoints else None
         self._interval, self._loads, self._on_progress = checkpoint_seconds, loads, on_progress
+        self._on_flush = on_flush
         self._began = time.monotonic()
         self._loops = 0
         self._step: int | None = None
@@ -142,6 +144,7 @@ class Context:
             metrics.write("".join(f"{record}\n" for record in self._records))
             times.write("".join(f"{seconds:.4f}\n" for seconds in self._times))
         self._records, self._times, self._flushed = [], [], time.monotonic()
+        self._on_flush()
 
     def close(self) -> None:
         self.flush()

@@ -23,8 +23,18 @@ from hydrarig.engine.errors import Stopped, UserError, missing_extra, summarise
 from hydrarig.engine.frozen import FrozenCode
 from hydrarig.engine.placement import STOP_SIGNALS
 from hydrarig.engine.plan import Node
+from hydrarig.engine.plots import draw_plots
 from hydrarig.engine.state import seed_globals
-from hydrarig.engine.store import LOG, PLOTS, PROVENANCE, Damaged, Store, content_of, outputs_in
+from hydrarig.engine.store import (
+    LOG,
+    METRICS,
+    PLOTS,
+    PROVENANCE,
+    Damaged,
+    Store,
+    content_of,
+    outputs_in,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +60,7 @@ def run_stage(job: Job, on_progress: Callable[[int, int], None]) -> str:
     attempt = Attempt.begin(work, {"device": job.device, "threads": job.threads})
     _send_output_to(work / LOG)
     started = time.time()
+    on_flush = _event_writer(job, attempt.out) if job.tensorboard else lambda: None
     code = store.thaw(node.source)
     frozen = FrozenCode(code, store.root)
     frozen.install()
@@ -63,6 +74,7 @@ def run_stage(job: Job, on_progress: Callable[[int, int], None]) -> str:
         checkpoint_seconds=job.checkpoint_seconds,
         loads=frozen,
         on_progress=on_progress,
+        on_flush=on_flush,
     )
     on_stop(context.request_stop)
     try:
@@ -100,6 +112,7 @@ def run_stage(job: Job, on_progress: Callable[[int, int], None]) -> str:
     }
     del record["pinned"]
     (attempt.out / PROVENANCE).write_text(seal(record))
+    draw_plots(attempt.out)
     sys.stdout.flush()
     shutil.copyfile(work / LOG, attempt.out / LOG)
     if not attempt.is_current():
@@ -128,6 +141,13 @@ def first_refusal(store: Store, sources: list[str], checks: list[Json]) -> tuple
         except (ValueError, TypeError, UserError) as error:
             return number, summarise(error)
     return None
+
+
+def _event_writer(job: Job, out: Path) -> Callable[[], None]:
+    from hydrarig.engine.events import EventFile  # needs an extra
+
+    folder = job.store.root / "tensorboard" / job.node.name / job.node.key[:16]
+    return EventFile(out / METRICS, folder).follow
 
 
 def _call(node: Node, context: Context) -> Json:

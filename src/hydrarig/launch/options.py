@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 from hydrarig.engine.disk import Json, canonical
@@ -40,6 +41,8 @@ class Options:
             expected, holds = _RULES[key]
             if not holds(value):
                 raise SettingError((key,), f"must be {expected}, got {canonical(value)}")
+        if values.get("tensorboard") and not find_spec("tensorboard"):
+            raise ModuleNotFoundError(name="tensorboard")  # shown as the install command
         rest = dict(values)
         own = str(rest.pop("store", "outputs")), rest.pop("dry_run", False)
         return cls(*own, rest.pop("output", "table"), Placement(**rest))
