@@ -21,7 +21,6 @@ from hydrarig.agents.sac import Sac, SacSettings
 from hydrarig.agents.trainer import AgentSettings, Trainer
 from hydrarig.envs import play
 from hydrarig.envs.gym import GymEnv
-from hydrarig.envs.seeds import episode_seed
 
 TASK = "Pendulum-v1"
 GOAL = -200
@@ -79,7 +78,7 @@ def theirs(settings, random_steps, seed):
 
 def race(settings, random_steps, compared_at, seed):
     """Train both until each has passed `compared_at` steps and reached the goal."""
-    examiner, episodes = GymEnv(task=TASK), [episode_seed("agent_evaluate", i) for i in range(10)]
+    examiner = GymEnv(task=TASK)
     learners = [make(settings, random_steps, seed) for make in (ours, theirs)]
     runs = [Run(), Run()]
     for steps in range(0, MOST_STEPS, TURN):
@@ -88,7 +87,7 @@ def race(settings, random_steps, compared_at, seed):
                 start = time.process_time()
                 train()
                 run.seconds.append(time.process_time() - start)
-                run.returns.append(play.score(examiner, act, episodes)["return"])
+                run.returns.append(play.score(examiner, act, range(10))["return"])
     return runs
 
 

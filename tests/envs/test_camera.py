@@ -104,3 +104,12 @@ def test_it_draws_the_present_state_and_leaves_the_live_data_alone():
     mujoco.mj_forward(model, data)
     assert depth[12, 12] > 0
     np.testing.assert_allclose(depth, cast_rays(model, data, pose, lens, 24), atol=1e-4)
+
+
+def test_it_follows_changes_to_the_model():
+    model, data = scene('<mujoco><worldbody><geom size=".1" rgba="1 0 0 1"/></worldbody></mujoco>')
+    camera, view = Camera(model), (look_at((1, 0, 0), (0, 0, 0)), pinhole(5, 40), 5)
+    assert camera.render(data, *view)[1][2, 2] == pytest.approx(0.9)
+    model.geom_size[0, 0], model.geom_rgba[0] = 0.3, (0, 1, 0, 1)
+    rgb, depth = camera.render(data, *view)
+    assert depth[2, 2] == pytest.approx(0.7) and np.flatnonzero(rgb[2, 2]).tolist() == [1]

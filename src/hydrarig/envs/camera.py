@@ -5,6 +5,7 @@ Cameras follow `hydrarig.frames`: x right, y down, z forward, pixel centres at i
 
 import functools
 import math
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
@@ -40,8 +41,19 @@ def pinhole(size: int, fovy_degrees: float) -> NDArray[np.float32]:
     return np.array([[focal, 0, centre], [0, focal, centre], [0, 0, 1]], dtype=np.float32)
 
 
+class _Shapes(NamedTuple):
+    """What a model's N visible geoms and sites look like, wherever they are."""
+
+    shown: NDArray[np.intp]  # [N], counting geoms and then sites
+    kinds: NDArray[np.int32]  # [N]
+    sizes: Floats  # [N, 3]
+    colours: Floats  # [N, 3], up to 255
+    checkered: NDArray[np.bool_]  # [N]
+    meshes: dict[int, tuple[Floats, NDArray[np.int32]]]  # vertices and faces, by shape
+
+
 class Camera:
-    """Draws a model's geoms and sites, reading their sizes and colours afresh each time.
+    """Draws a model's geoms and sites, following changes to their sizes and colours.
 
     Poses are computed in a scratch `MjData`: those of a live one lag a step behind, and
     refreshing them would change some tasks' trajectories.
@@ -55,7 +67,10 @@ class Camera:
         textures = model.mat_texid[:, mujoco.mjtTextureRole.mjTEXROLE_RGB.value]
         self._textured = np.append(textures >= 0, False)
         self._tints = np.array([_mean_colour(model, texture) for texture in (*textures, -1)])
-        self._meshes = [_mesh(model, index) for index in range(model.nmesh)]
+        fields = ("type", "size", "rgba", "matid", "group", "dataid")
+        self._looks = [getattr(model, f"{s}_{field}") for s in self._sources for field in fields]
+        self._looks += [model.mat_rgba, model.hfield_data, model.hfield_size]
+        self._known: tuple[bytes, _Shapes] | None = None
 
     def render(
         self, data: mujoco.MjData, pose: ArrayLike, lens: ArrayLike, size: int
@@ -69,22 +84,13 @@ class Camera:
     ) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
         """`render` from each of `poses` [F, 4, 4], sharing the work that no view changes."""
         self._place(data)
-        shown, rgba, materials = self._appearance()
-        colours = 255.0 * np.clip(rgba[:, :3] * self._tints[materials], 0, 1)
-        kinds = self._gather(self.model, "type")[shown]
-        sizes = self._gather(self.model, "size")[shown]
-        axes = self._gather(self._scratch, "xmat")[shown].reshape(-1, 3, 3).transpose(0, 2, 1)
+        shown, kinds, sizes, colours, checkered, meshes = self._shapes()
+        axes = self._gather(self._scratch, "xmat")[shown].reshape(-1, 3, 3).mT
         places = self._gather(self._scratch, "xpos")[shown]
         poses = np.asarray(poses, dtype=np.float64)
         turns = np.ascontiguousarray(axes @ poses[:, None, :3, :3])
         eyes = np.ascontiguousarray((axes @ (poses[:, None, :3, 3] - places)[..., None])[..., 0])
         lights = axes @ LIGHT
-        checkered = self._textured[materials]
-        assets = self._gather(self.model, "dataid")[shown]
-        meshes = [
-            (shape, self._triangles(kinds[shape], assets[shape]))
-            for shape in np.flatnonzero((kinds == raster.HEIGHT_FIELD) | (kinds > raster.BOX))
-        ]
 
         (fx, _, cx), (_, fy, cy), _ = np.asarray(lens, dtype=np.float64).tolist()
         optics = (fx, fy, cx, cy)
@@ -95,7 +101,7 @@ class Camera:
             raster.draw_primitives(
                 kinds, sizes, colours, checkered, turn, eye, lights, optics, *image
             )
-            for shape, triangles in meshes:
+            for shape, triangles in meshes.items():
                 colour, place, light = (tuple(x[shape].tolist()) for x in (colours, eye, lights))
                 raster.draw_mesh(*triangles, colour, turn[shape], place, light, optics, *image)
         depth[depth == np.inf] = 0
@@ -117,7 +123,7 @@ class Camera:
     def extent(self, data: mujoco.MjData) -> Floats:
         """The world box [low xyz, high xyz] round every visible geom but the ground."""
         self._place(data)
-        shown = self._appearance()[0]
+        shown = self._shapes().shown
         geoms = shown[shown < self.model.ngeom]
         geoms = geoms[self.model.geom_type[geoms] > raster.HEIGHT_FIELD]
         if not len(geoms):
@@ -137,18 +143,26 @@ class Camera:
     def _gather(self, holder: mujoco.MjModel | mujoco.MjData, field: str) -> NDArray:
         return np.concatenate([getattr(holder, f"{source}_{field}") for source in self._sources])
 
-    def _appearance(self) -> tuple[NDArray[np.intp], Floats, NDArray[np.int32]]:
-        """The visible shapes' indices [N], colours [N, 4] and materials [N]."""
-        rgba, materials = self._gather(self.model, "rgba"), self._gather(self.model, "matid")
-        inherits = (materials >= 0) & (rgba == DEFAULT_RGBA).all(axis=1)
-        rgba[inherits] = self.model.mat_rgba[materials[inherits]]
-        in_view = self._gather(self.model, "group") < VISIBLE_GROUPS
-        shown = np.flatnonzero(in_view & (rgba[:, 3] > 0))
-        return shown, rgba[shown], materials[shown]
+    def _shapes(self) -> _Shapes:
+        looks = b"".join(map(np.ndarray.tobytes, self._looks))
+        if not self._known or self._known[0] != looks:
+            self._known = looks, self._read_shapes()
+        return self._known[1]
 
-    def _triangles(self, kind: int, asset: int) -> tuple[Floats, NDArray[np.int32]]:
-        # Terrain is built each time because tasks reshape it between episodes.
-        return _terrain(self.model, asset) if kind == raster.HEIGHT_FIELD else self._meshes[asset]
+    def _read_shapes(self) -> _Shapes:
+        model = self.model
+        rgba, materials = self._gather(model, "rgba"), self._gather(model, "matid")
+        inherits = (materials >= 0) & (rgba == DEFAULT_RGBA).all(axis=1)
+        rgba[inherits] = model.mat_rgba[materials[inherits]]
+        shown = np.flatnonzero((self._gather(model, "group") < VISIBLE_GROUPS) & (rgba[:, 3] > 0))
+        kinds, sizes, assets = (self._gather(model, f)[shown] for f in ("type", "size", "dataid"))
+        colours = 255.0 * np.clip(rgba[shown, :3] * self._tints[materials[shown]], 0, 1)
+        meshes = {
+            shape: (_terrain if kind == raster.HEIGHT_FIELD else _mesh)(model, assets[shape])
+            for shape, kind in enumerate(kinds.tolist())
+            if kind == raster.HEIGHT_FIELD or kind > raster.BOX
+        }
+        return _Shapes(shown, kinds, sizes, colours, self._textured[materials[shown]], meshes)
 
 
 @functools.lru_cache(maxsize=8)

@@ -1,0 +1,22 @@
+# @package _global_
+defaults:
+  - /control: feedback
+  - /demonstrator: learned
+  - _self_
+
+env:
+  _target_: hydrarig.envs.dmc.DmcEnv
+  domain: cartpole
+  task: swingup
+  env_kwargs: {}
+  episode_length: null
+  action_repeat: 8
+  hide: []
+
+agent:
+  steps: 10000
+  evaluate_every: 1000
+  evaluation_episodes: 3
+  learner:
+    settings: {gamma: 0.98}
+data: {episodes: 150}

@@ -1,0 +1,22 @@
+# @package _global_
+defaults:
+  - /control: feedback
+  - /demonstrator: learned
+  - _self_
+
+env:
+  _target_: hydrarig.envs.dmc.DmcEnv
+  domain: reacher
+  task: easy
+  env_kwargs: {}
+  episode_length: null
+  action_repeat: 4
+  hide: []
+
+agent:
+  steps: 10000
+  random_steps: 2000
+  max_steps: 30
+  learner:
+    settings: {gamma: 0.95}
+data: {episodes: 800, max_steps: 30}
