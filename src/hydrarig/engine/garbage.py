@@ -52,9 +52,9 @@ def find_garbage(store: Store, runs: Sequence[Run], dropping: set[str]) -> Itera
         if ref not in needed:
             yield Garbage(store.result(ref), "no kept run uses it")
     for ref in store.refs("work"):
-        if store.work(ref).is_dir() and ref not in held:
-            if ref not in needed or store.result(ref).exists():
-                yield Garbage(store.work(ref), "abandoned attempt")
+        wanted = ref in held or (ref in needed and not store.result(ref).exists())
+        if store.work(ref).is_dir() and not wanted:
+            yield Garbage(store.work(ref), "abandoned attempt")
     for ref in store.refs("damaged"):
         yield Garbage(store.root / "damaged" / ref, "set aside as damaged")
     unused = (store.root / "sources" / name for name in children(store.root / "sources"))
