@@ -4,4 +4,4 @@ stages:
   data:
     needs: [agent]
     params:
-      learner: ${agent.learner}
+      learner: ${stages.agent.params.learner}

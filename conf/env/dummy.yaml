@@ -14,6 +14,5 @@ env:
 agent:
   steps: 2000
   evaluate_every: 500
-  learner:
-    settings: {gamma: 0.9}
+  sac: {gamma: 0.9}
 data: {episodes: 30}

@@ -17,6 +17,5 @@ agent:
   steps: 20000
   random_steps: 2000
   max_steps: 80
-  learner:
-    settings: {gamma: 0.98}
+  sac: {gamma: 0.98}
 data: {episodes: 400, max_steps: 80}

@@ -17,6 +17,5 @@ agent:
   steps: 6000
   evaluate_every: 1000
   evaluation_episodes: 3
-  learner:
-    settings: {gamma: 0.98}
+  sac: {gamma: 0.98}
 data: {episodes: 100}

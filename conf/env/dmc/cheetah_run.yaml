@@ -17,5 +17,4 @@ agent:
   steps: 100000
   random_steps: 2000
   evaluate_every: 10000
-  learner:
-    settings: {hidden: [256, 256], batch: 256, lr: 1e-3, tau: 0.01}
+  sac: {hidden: [256, 256], batch: 256, lr: 1e-3, tau: 0.01}

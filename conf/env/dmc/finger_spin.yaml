@@ -17,6 +17,5 @@ agent:
   steps: 40000
   evaluate_every: 5000
   evaluation_episodes: 3
-  learner:
-    settings: {gamma: 0.98}
+  sac: {gamma: 0.98}
 data: {max_steps: 200}

@@ -17,6 +17,5 @@ agent:
   steps: 10000
   random_steps: 2000
   max_steps: 30
-  learner:
-    settings: {gamma: 0.95}
+  sac: {gamma: 0.95}
 data: {episodes: 800, max_steps: 30}

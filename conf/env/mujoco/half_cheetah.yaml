@@ -16,6 +16,5 @@ agent:
   steps: 200000
   random_steps: 5000
   evaluate_every: 10000
-  learner:
-    settings: {hidden: [256, 256], batch: 256, lr: 1e-3, tau: 0.01}
+  sac: {hidden: [256, 256], batch: 256, lr: 1e-3, tau: 0.01}
 data: {max_steps: 400, noise: 0.2}

@@ -15,6 +15,5 @@ env:
 agent:
   steps: 200000
   evaluate_every: 10000
-  learner:
-    settings: {hidden: [256, 256], batch: 256, lr: 1e-3, tau: 0.01, gamma: 0.95, n_step: 1}
+  sac: {hidden: [256, 256], batch: 256, lr: 1e-3, tau: 0.01, gamma: 0.95, n_step: 1}
 data: {episodes: 1000}
