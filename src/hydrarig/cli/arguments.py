@@ -23,6 +23,18 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_comparison(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--metric",
+        action="append",
+        metavar="NAME[:min|:max]",
+        help="what to compare by; may be repeated (default: chosen by name, the target's first)",
+    )
+    parser.add_argument(
+        "--task", metavar="KEY", help="the setting that names the task (default: env)"
+    )
+
+
 def selected_runs(args: argparse.Namespace) -> list[Run]:
     """Oldest first; every run if nothing was selected."""
     return select(open_runs(args.store), args.selection)

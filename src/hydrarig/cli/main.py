@@ -18,6 +18,7 @@ VERBS = (
     "reproduce",
     "report",
     "export",
+    "import",
     "status",
     "cancel",
     "gc",

@@ -11,7 +11,10 @@ from hydrarig.engine.outcomes import Observer, Outcome
 from hydrarig.engine.plan import Node
 from hydrarig.engine.runs import strict
 from hydrarig.launch.options import Options
+from hydrarig.report.compare import Comparison
+from hydrarig.report.terminal import summary
 from hydrarig.report.text import near, table
+from hydrarig.report.trials import from_results, ranked_metrics
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -92,15 +95,27 @@ def _one_point(result: Json) -> str:
     stages = [[stage["name"], stage["state"], _place(stage)] for stage in result["stages"]]
     parts = [table(["stage", "state", "path"], stages), f"run {result['id']}: {result['status']}"]
     if result["metrics"]:
-        parts.insert(0, table(["metric", "value"], result["metrics"].items()))
+        parts.insert(0, _metrics(result))
     return "\n\n".join(parts)
+
+
+def _metrics(result: Json) -> str:
+    """All of the target's, and of the other stages those that are not nested."""
+    target = result["stages"][-1]["name"] + "/"
+    metrics = result["metrics"].items()
+    shown = [item for item in metrics if item[0].startswith(target) or item[0].count("/") == 1]
+    more = len(metrics) - len(shown)
+    note = f"\n... and {more} more: hydrarig show {result['id']}" if more else ""
+    return table(["metric", "value"], shown) + note
 
 
 def _sweep(results: list[Json]) -> str:
     common = set.intersection(*(set(result["overrides"]) for result in results))
-    targets = tuple({result["stages"][-1]["name"] + "/" for result in results})
-    names = {name: None for r in results for name in r["metrics"] if name.startswith(targets)}
-    shown = list(names)[:5]
+    trials = from_results(results)
+    targets = tuple({trial.target + "/" for trial in trials})
+    ranked = [name for name in ranked_metrics(trials) if name.startswith(targets)]
+    names = [name for trial in trials for name in trial.metrics if name.startswith(targets)]
+    shown = list(dict.fromkeys(ranked + names))[:4]
     rows: list[list[Any]] = [
         [
             result["id"],
@@ -114,5 +129,7 @@ def _sweep(results: list[Json]) -> str:
     states = Counter(stage["state"] for stage in stages.values())
     counts = ", ".join(f"{count} {state}" for state, count in states.items())
     lines = [table(["run", "status", "overrides", *shown], rows), ""]
+    if ranked:
+        lines += [summary(Comparison(trials, ranked[0])), ""]
     lines += [f"{s['name']} failed; see {_place(s)}" for s in stages.values() if "error" in s]
     return "\n".join([*lines, f"{len(results)} points, {len(stages)} distinct stages: {counts}"])

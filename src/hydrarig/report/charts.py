@@ -1,0 +1,93 @@
+"""The geometry of a comparison's figures. The page's templates draw them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hydrarig.engine.curves import Axis
+from hydrarig.report import statistics
+from hydrarig.report.compare import Comparison, Effect, Level
+from hydrarig.report.statistics import Estimate
+from hydrarig.report.trials import is_number
+
+_GRID_SIDE = 10
+_SCATTER_FROM = 6  # levels
+
+
+class Scatter(NamedTuple):
+    across: Axis
+    up: Axis
+    points: list[tuple[float, float]]
+
+
+class Grid(NamedTuple):
+    title: str
+    rows: list[str]
+    columns: list[str]
+    cells: dict[tuple[str, str], tuple[Estimate, float]]  # with its shade, 1 for the best
+
+
+def forest_axis(levels: Sequence[Level]) -> Axis:
+    """Spans the seeds' values. A wider interval runs off the end rather than squeeze the rest."""
+    values = [value for level in levels for value in seed_values(level)]
+    return Axis(values + [level.mean.value for level in levels], margin=0.15)
+
+
+def seed_values(level: Level) -> list[float]:
+    """None where there are several tasks, whose differences would pass for noise."""
+    return list(level.strata[0]) if len(level.strata) == 1 else []
+
+
+def scatter(effect: Effect) -> Scatter | None:
+    """The metric against a numeric setting that took many values."""
+    try:
+        points = [(float(level.name), level.mean.value) for level in effect.levels]
+    except ValueError:
+        return None
+    if len(points) < _SCATTER_FROM or not all(is_number(x) for x, _ in points):
+        return None
+    across, up = (Axis(values, log=True) for values in zip(*points))
+    return Scatter(across, up, [(across(x), up(y)) for x, y in points])
+
+
+def grids(comparison: Comparison) -> list[Grid]:
+    """The two strongest settings against each other, and the leading combinations by task."""
+    found = []
+    crossed = [effect for effect in comparison.effects if effect.differences][:2]
+    if len(crossed) == 2:
+        first, second = crossed
+        split = len(first.names)
+        cells = {
+            (", ".join(level.values[:split]), ", ".join(level.values[split:])): level.mean
+            for level in comparison.effect(first.names + second.names).levels
+        }
+        title = f"{first.name} (rows) against {second.name}"
+        found.append(_grid(title, _names(first), _names(second), cells, comparison.lower))
+    if comparison.task:
+        levels = comparison.configurations.levels[:_GRID_SIDE]
+        cells = {
+            (task[0], level.name): statistics.mean([values])
+            for level in levels
+            for task, values in level.by_task.items()
+        }
+        tasks = [task[0] for task in comparison.tasks]
+        title = " against ".join(
+            filter(None, [f"{comparison.task[0]} (rows)", ", ".join(comparison.factors)])
+        )
+        found.append(_grid(title, tasks, [level.name for level in levels], cells, comparison.lower))
+    return found
+
+
+def _names(effect: Effect) -> list[str]:
+    return [level.name for level in effect.levels[:_GRID_SIDE]]
+
+
+def _grid(
+    title: str,
+    rows: list[str],
+    columns: list[str],
+    means: dict[tuple[str, str], Estimate],
+    lower: bool,
+) -> Grid:
+    axis = Axis([estimate.value for estimate in means.values()], margin=0)
+    cells = {place: (mean, abs(lower - axis(mean.value))) for place, mean in means.items()}
+    return Grid(title, rows, columns, cells)

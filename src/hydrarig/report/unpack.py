@@ -1,0 +1,114 @@
+"""Brings a crate's runs into a store, once every byte of it has been checked."""
+
+import hashlib
+import json
+import re
+import shutil
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path
+from urllib.parse import unquote
+
+from hydrarig.engine.disk import children
+from hydrarig.engine.errors import UserError
+from hydrarig.engine.runs import Run, metrics_of, open_runs, write_run
+from hydrarig.engine.store import Damaged, Store, content_of
+from hydrarig.report.crate import METADATA
+
+_MEMBER = re.compile(
+    r"sources/[0-9a-f]{64}\.json"
+    r"|runs/[0-9a-f]{16}/(run\.json|config\.yaml)"
+    r"|stages/\w[\w-]*/[0-9a-f]{64}(/(?!\.\.?(/|\Z))[^/\0]+)+"
+)
+_LARGEST_METADATA = 1 << 29
+
+
+def import_crate(path: Path, store: Store) -> tuple[list[Run], int]:
+    """The crate's runs, and how many of their results were new. Runs none of the crate's code."""
+    store.root.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".import-", dir=store.root) as scratch:
+        staged = Store(Path(scratch))
+        try:
+            with zipfile.ZipFile(path) as archive:
+                _extract(archive, staged.root)
+            runs = _checked(staged)
+        except (zipfile.BadZipFile, zlib.error, EOFError, Damaged) as error:
+            raise UserError(f"{path} is not a sound crate: {error}") from error
+        except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+            raise UserError(f"{path} is not a crate that hydrarig wrote: {error!r}") from error
+        refs = list(dict.fromkeys(ref for run in runs for ref in run.refs.values()))
+        for ref in refs:
+            _require_agreement(store, staged, ref)
+        for name in children(staged.root / "sources"):
+            store.freeze(staged.thaw(name.removesuffix(".json")))
+        new = sum(store.publish(ref, staged.result(ref)) for ref in refs)
+        for run in runs:
+            write_run(store, run.record, lambda run=run: run.config)  # type: ignore[misc]
+    return runs, new
+
+
+def _extract(archive: zipfile.ZipFile, folder: Path) -> None:
+    """Only files that the metadata lists are written, and only where a store keeps them."""
+    if archive.getinfo(METADATA).file_size > _LARGEST_METADATA:
+        raise Damaged(f"{METADATA} is larger than {_LARGEST_METADATA >> 20} MiB")
+    graph = json.loads(archive.read(METADATA))["@graph"]
+    digests = {unquote(e["@id"]): e["sha256"] for e in graph if e["@type"] == "File"}
+    sizes = {member.filename: member.file_size for member in archive.infolist()}
+    for name in digests:
+        if not _MEMBER.fullmatch(name):
+            raise Damaged(f"{name!r} has no place in a store")
+        if name not in sizes:
+            raise Damaged(f"{name} is missing")
+    if (size := sum(sizes[name] for name in digests)) > shutil.disk_usage(folder).free:
+        raise UserError(f"the crate unpacks to {size >> 20:,} MiB, more than the disk has free")
+    for name, expected in digests.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        digest = hashlib.sha256()
+        with archive.open(name) as member, (folder / name).open("wb") as file:
+            while block := member.read(1 << 20):
+                digest.update(block)
+                file.write(block)
+        if digest.hexdigest() != expected:
+            raise Damaged(f"{name} has changed")
+
+
+def _checked(staged: Store) -> list[Run]:
+    """The runs, if each agrees with its results, and each result with its files and source."""
+    runs = open_runs(staged.root)
+    if not runs or sorted(run.id for run in runs) != children(staged.runs):
+        raise Damaged("its run records are missing or misplaced")
+    records = {ref: staged.verified(ref, trust_cache=False) or {} for ref in staged.refs()}
+    for digest in {record["source"] for record in records.values()}:
+        if staged.thaw(digest).snapshot_digest != digest:
+            raise Damaged(f"the source {digest} belongs to other code")
+    for run in runs:
+        refs = list(run.refs.values())
+        if not records.keys() >= set(refs) or not records[refs[-1]]["key"].startswith(run.id):
+            raise Damaged(f"run {run.id} lacks a result")
+        reported = metrics_of({ref: records[ref] for ref in refs})
+        if json.dumps(run.record["metrics"]) != json.dumps(reported):
+            raise Damaged(f"the metrics of run {run.id} are not those of its stages")
+    for ref, record in records.items():
+        for name, key in record["needs"].items():
+            parent = records.get(f"{name}/{key}")
+            if parent and content_of(parent) != record["inputs"][name]:
+                raise Damaged(f"{ref} was made from another result of {name}")
+    return runs
+
+
+def _require_agreement(store: Store, staged: Store, ref: str) -> None:
+    """One key can give other bytes on another machine, and a store must not mix the two."""
+    ours, theirs = store.verified(ref), staged.provenance(ref)
+    if (
+        ours
+        and theirs
+        and (
+            ours["outputs"] != theirs["outputs"]
+            or json.dumps(ours["metrics"]) != json.dumps(theirs["metrics"])
+        )
+    ):
+        raise UserError(
+            f"{store.result(ref)} differs from the crate's result with the same key; "
+            "import into another --store"
+        )
