@@ -121,6 +121,8 @@ class Spool:
         if any(run.dtype.names != names for run in runs):
             raise PackError(f"episode {episode} is spread over files with different columns")
         fields = {name: np.concatenate([run[name] for run in runs]) for name in names}
+        if any(not np.isfinite(fields[name]).all() for name in ("order", "time") if name in fields):
+            raise PackError(f"episode {episode} has a time or step that is not a finite number")
         if "order" in fields and not ((key := fields["order"][:, 0])[1:] >= key[:-1]).all():
             order = np.argsort(key, kind="stable")
             fields = {name: values[order] for name, values in fields.items()}

@@ -1,0 +1,181 @@
+"""Packs: verification against raw SHA-256, importing at two sizes, and random access.
+
+python -m benchmarks.packs [verify] [imports] [access] [--steps 1000000] [--formats csv npz]
+"""
+
+import argparse
+import contextlib
+import hashlib
+import io
+import json
+import os
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from hydrarig.frames import Frames
+from hydrarig.packs.episodes import SPLITS, Episode, EpisodePack, PackWriter
+from hydrarig.packs.importers.base import import_pack
+from hydrarig.packs.importers.lerobot import LeRobot
+from hydrarig.packs.importers.npz import Npz
+from hydrarig.packs.importers.table import Table
+from hydrarig.packs.verify import verify_pack
+
+LENGTH, WIDTH, BLOCK = 200, 7, 100_000
+IMPORTERS = {"lerobot": LeRobot(), "csv": Table(), "parquet": Table(), "npz": Npz()}
+
+
+def seconds(work):
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def survey(rng):
+    rgb = rng.integers(0, 256, (16, 48, 48, 3), np.uint8)
+    floats = (rng.random((16, *shape), np.float32) for shape in ((48, 48), (3, 3), (4, 4)))
+    return Frames(rgb, *floats, np.arange(16))
+
+
+def write_pack(folder, episodes, length, with_frames):
+    rng, writer = np.random.default_rng(0), PackWriter(folder, fps=30)
+    for number in range(episodes):
+        actions, states = rng.random((2, length, WIDTH), np.float32)
+        frames = survey(rng) if with_frames else None
+        split = SPLITS[max(0, number % 10 - 7)]
+        writer.add(Episode(str(number), split, str(number), actions, states, frames=frames))
+    writer.seal()
+
+
+def verify(folder, _):
+    """The yardstick hashes as many bytes from memory on every core, reading no file."""
+    block, cores = os.urandom(4 << 20), len(os.sched_getaffinity(0))
+    for name, shape in (("surveys", (2000, 32, True)), ("steps", (50_000, LENGTH, False))):
+        write_pack(pack := folder / name, *shape)
+        size = sum(path.stat().st_size for path in pack.rglob("*") if path.is_file())
+        blocks = [block] * (size // len(block))
+
+        def raw(blocks=blocks):
+            with ThreadPoolExecutor(cores) as pool:
+                list(pool.map(hashlib.sha256, blocks))
+
+        assert verify_pack(pack).ok
+        pairs = [(seconds(raw), seconds(lambda p=pack: verify_pack(p))) for _ in range(7)]
+        machine, ours = np.array([len(blocks) * len(block), size]) / np.min(pairs, 0) / 1e6
+        print(
+            f"verify {name}: {size / 1e6:.0f} MB at {ours:.0f} MB/s; "
+            f"SHA-256 on {cores} cores {machine:.0f} MB/s; share {ours / machine:.2f}"
+        )
+
+
+def tables(steps, nested):
+    values = np.random.default_rng(0).random((2, BLOCK, WIDTH), np.float32).round(5)
+    for start in range(0, steps, BLOCK):
+        rows = np.arange(start, start + BLOCK)
+        values[0, :, 0] = rows / steps  # no two episodes alike
+        columns = {"episode_index": rows // LENGTH, "frame_index": rows % LENGTH}
+        for name, block in zip(("action", "observation.state"), values):
+            if nested:
+                columns[name] = pa.FixedSizeListArray.from_arrays(block.ravel(), WIDTH)
+            else:
+                columns |= {f"{name}_{i}": block[:, i] for i in range(WIDTH)}
+        yield pa.table(columns)
+
+
+def write_source(path, kind, steps):
+    if kind == "npz":
+        actions, states = np.random.default_rng(0).random((2, steps, WIDTH), np.float32)
+        ends = np.arange(LENGTH, steps + 1, LENGTH)
+        with path.open("wb") as file:
+            np.savez(file, actions=actions, states=states, episode_ends=ends, fps=30)
+        return
+    if kind == "lerobot":
+        for folder in ("meta/episodes/chunk-000", "data/chunk-000"):
+            (path / folder).mkdir(parents=True)
+        template = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+        info = {"codebase_version": "v3.0", "fps": 30, "data_path": template}
+        (path / "meta/info.json").write_text(json.dumps(info | {"features": {"action": {}}}))
+        place = {"length": LENGTH, "data/chunk_index": 0, "data/file_index": 0}
+        episodes = [{"episode_index": n, **place} for n in range(steps // LENGTH)]
+        listing = path / "meta/episodes/chunk-000/file-000.parquet"
+        pq.write_table(pa.Table.from_pylist(episodes), listing)
+        path = path / "data/chunk-000/file-000.parquet"
+    schema = next(tables(steps, kind == "lerobot")).schema
+    with (pyarrow.csv.CSVWriter if kind == "csv" else pq.ParquetWriter)(path, schema) as writer:
+        for table in tables(steps, kind == "lerobot"):
+            writer.write_table(table)
+
+
+def timed_import(kind, source, pack):
+    cpu = time.process_time()
+    with contextlib.redirect_stdout(io.StringIO()):
+        wall = seconds(lambda: import_pack(IMPORTERS[kind], source, pack))
+    peak = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
+    return wall, time.process_time() - cpu, int(peak) / 1024
+
+
+def imports(folder, options):
+    for kind in options.formats:
+        times = []
+        for steps in (options.steps, 10 * options.steps):
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                source, pack = Path(scratch, "source"), Path(scratch, "pack")
+                write_source(source, kind, steps)
+                with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+                    wall, cpu, peak = fresh.submit(timed_import, kind, source, pack).result()
+                assert verify_pack(pack).counts["steps"] == steps
+            times.append(wall)
+            print(f"import {kind}: {steps:,} steps in {wall:.2f} s ({cpu:.2f} CPU), {peak:.0f} MiB")
+        print(f"import {kind}: ten times the steps take {times[1] / times[0]:.1f}x")
+
+
+def access(folder, _):
+    """The same surveys from a pack, and from HDF5 with a group an episode, as robomimic does."""
+    import h5py
+
+    write_pack(folder / "access", 600, 32, True)
+    opening = min(seconds(lambda: EpisodePack(folder / "access")) for _ in range(5))
+    episodes = EpisodePack(folder / "access").episodes("train")
+    with h5py.File(folder / "access.hdf5", "w") as file:
+        for number, episode in enumerate(episodes):
+            steps = {"actions": episode.actions, "states": episode.states}
+            for name, array in (vars(episode.frames) | steps).items():
+                file[f"{number}/{name}"] = array
+    order = np.random.default_rng(1).permutation(len(episodes)).tolist()
+    with h5py.File(folder / "access.hdf5") as file:
+
+        def from_pack():
+            for number in order:
+                assert episodes[number].frames
+
+        def from_hdf5():
+            for number in order:
+                assert [array[()] for array in file[str(number)].values()]
+
+        pairs = [(seconds(from_pack), seconds(from_hdf5)) for _ in range(5)]
+    ours, theirs = np.min(pairs, 0) / len(order) * 1e3
+    print(f"open: {opening * 1e3:.2f} ms")
+    print(f"one episode: pack {ours:.3f} ms, h5py {theirs:.3f} ms, ratio {theirs / ours:.1f}")
+
+
+def main():
+    parts = {part.__name__: part for part in (verify, imports, access)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--steps", type=int, default=1_000_000, help=f"a multiple of {BLOCK}")
+    parser.add_argument("--formats", nargs="+", choices=IMPORTERS, default=list(IMPORTERS))
+    options = parser.parse_args()
+    for name in options.parts:
+        with tempfile.TemporaryDirectory() as folder:
+            parts[name](Path(folder), options)
+
+
+if __name__ == "__main__":
+    main()
