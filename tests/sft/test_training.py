@@ -7,6 +7,7 @@ import torch
 pytest.importorskip("peft")
 
 from peft import PeftModel
+from safetensors.torch import load, save_file
 
 from hydrarig.packs.program.dataset import ProgramDataset
 from hydrarig.sft import model as models
@@ -41,7 +42,7 @@ def score(run):
     return scorer
 
 
-@pytest.mark.parametrize("architecture", ["smolvlm", "qwen3_vl"])
+@pytest.mark.parametrize("architecture", ["SmolVLM", "Idefics3", "Qwen3VL"])
 def test_cached_padded_loss_equals_the_models_own(tiny, tmp_path, pack_folder, architecture):
     run = prepare(tiny.save_model(tmp_path, architecture), pack_folder)
     run.trainer.step(0)
@@ -128,6 +129,20 @@ def test_a_long_sample_is_refused_not_cut(model_folder, pack_folder):
 def test_frames_keep_their_pixels_up_to_the_models_size(model_folder, edge, side, tokens):
     options = models.processor_options(model_folder, edge)
     assert (options["max_image_size"]["longest_edge"], options["image_seq_len"]) == (side, tokens)
+
+
+def test_a_model_with_missing_weights_is_refused(tiny, tmp_path):
+    path = tiny.save_model(tmp_path) / "model.safetensors"
+    weights = load(path.read_bytes())
+    del weights["lm_head.weight"]
+    save_file(weights, path)
+    with pytest.raises(ValueError, match="lacks weights, such as lm_head"):
+        models.load_base(tmp_path, "float32", "cpu")
+
+
+def test_another_model_needs_its_own_revision():
+    with pytest.raises(ValueError, match="revision must be set too"):
+        SftSettings(model="other/model")
 
 
 def test_a_misspelt_processor_option(model_folder):

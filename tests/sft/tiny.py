@@ -22,16 +22,16 @@ TEMPLATE = (
 LAYERS = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
 
 
-def _smolvlm(text):
+def _tiling(family, text):
     vision = {**LAYERS, "num_hidden_layers": 1, "image_size": 64, "patch_size": 8}
-    config = hf.SmolVLMConfig(
+    config = getattr(hf, f"{family}Config")(
         text_config={**text, "model_type": "llama"},
         vision_config=vision,
         scale_factor=2,
         image_token_id=SPECIAL.index("<image>"),
         pad_token_id=0,
     )
-    return config, "<image>", {"image_processor_type": "SmolVLMImageProcessor"}
+    return config, "<image>", {"image_processor_type": f"{family}ImageProcessor"}
 
 
 def _qwen(text):
@@ -55,7 +55,7 @@ def _qwen(text):
     return config, "<|vision_start|><|image_pad|><|vision_end|>", images
 
 
-def save_model(folder, architecture="smolvlm", seed=0):
+def save_model(folder, architecture="SmolVLM", seed=0):
     tokens = [*SPECIAL, *sorted(pre_tokenizers.ByteLevel.alphabet())]
     backend = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, []))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -69,7 +69,9 @@ def save_model(folder, architecture="smolvlm", seed=0):
         "max_position_embeddings": 256,
         "initializer_range": 0.2,
     }
-    config, placeholder, images = {"smolvlm": _smolvlm, "qwen3_vl": _qwen}[architecture](text)
+    config, placeholder, images = (
+        _qwen(text) if architecture == "Qwen3VL" else _tiling(architecture, text)
+    )
     torch.manual_seed(seed)
     model = hf.AutoModelForImageTextToText.from_config(config)
     # A frozen head must be able to give a confident answer.

@@ -37,15 +37,18 @@ class Encoder:
         self._processor = processor
         self._vision_inputs = set(inspect.signature(base.base_model.get_image_features).parameters)
         self._longest = base.config.get_text_config().max_position_embeddings
-        tokenizer = processor.tokenizer
-        self._special = {i for i, token in tokenizer.added_tokens_decoder.items() if token.special}
+        added = processor.tokenizer.added_tokens_decoder
+        self._special = {index for index, token in added.items() if token.special}
+        self._reserved = [token.content for token in added.values() if token.content.strip()]
 
     def tokenize(self, turns: list[dict[str, Any]]) -> dict[str, Tensor]:
         """The processor's inputs for a chat. A control token typed in a text stays text."""
+        texts = [part.get("text", "") for turn in turns for part in turn["content"]]
         inputs = self._processor.apply_chat_template(
             turns,
             add_generation_prompt=turns[-1]["role"] == "user",
-            sanitize_control_tokens=True,
+            # Only where it matters, since Idefics3's processor fails with it.
+            sanitize_control_tokens=any(word in text for word in self._reserved for text in texts),
             tokenize=True,
             return_dict=True,
             return_tensors="pt",

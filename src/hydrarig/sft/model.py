@@ -1,5 +1,6 @@
 """A pretrained vision-language model, its processor, and the LoRA adapter on its decoder."""
 
+import inspect
 import json
 import math
 import re
@@ -85,9 +86,17 @@ def load_processor(folder: Path, options: Mapping[str, Any]) -> Any:
 
 
 def load_base(folder: Path, dtype: str, device: str) -> Any:
-    model = AutoModelForImageTextToText.from_pretrained(
-        folder, dtype=getattr(torch, dtype), use_safetensors=True, trust_remote_code=False
+    model, report = AutoModelForImageTextToText.from_pretrained(
+        folder,
+        dtype=getattr(torch, dtype),
+        use_safetensors=True,
+        trust_remote_code=False,
+        output_loading_info=True,
     )
+    if missing := sorted(report["missing_keys"]):  # they would be random, and stay frozen
+        raise ValueError(f"the model in {folder} lacks weights, such as {missing[0]}")
+    if "mm_encoder_outputs" not in inspect.signature(model.forward).parameters:
+        raise ValueError(f"{type(model).__name__} is not supported: it cannot reuse encoded frames")
     return model.to(device).eval()
 
 

@@ -38,5 +38,7 @@ class SftSettings:
                 f"revision must be a full 40-digit commit of {self.model}, got {self.revision!r}: "
                 "a branch or tag can move, which would leave results stale"
             )
+        if self.revision == SftSettings.revision and self.model != SftSettings.model:
+            raise ValueError(f"revision must be set too, to a commit of {self.model}")
         if self.pack_sha256 is not None and not re.fullmatch("[0-9a-fA-F]{64}", self.pack_sha256):
             raise ValueError(f"pack_sha256 must be 64 hexadecimal digits, got {self.pack_sha256!r}")
