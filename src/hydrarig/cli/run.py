@@ -1,12 +1,13 @@
 """`hydrarig [overrides]`: run an experiment or a sweep, or answer one of Hydra's flags."""
 
 import argparse
+import os
 import sys
 from typing import Any
 
 import hydra
 from hydra.core.plugins import Plugins
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from hydrarig.engine.errors import UserError
 from hydrarig.launch.compose import CONF, CONFIG_NAME, VERSION_BASE, parse_flags
@@ -20,7 +21,7 @@ def main(arguments: list[str]) -> int:
     if flags.experimental_rerun:
         raise UserError("--experimental-rerun loads a pickle; use `hydrarig reproduce ID`")
     if flags.help or flags.hydra_help or flags.cfg or flags.info or flags.shell_completion:
-        return _leave_to_hydra()
+        return _leave_to_hydra(flags)
     session, config = open_session(flags)
     context = session.composer.hydra_context(config)
     task: Any = session
@@ -46,7 +47,14 @@ def open_session(flags: argparse.Namespace) -> tuple[Session, DictConfig]:
     return session, session.composer.hydra_settings([o for o in overrides if o not in swept])
 
 
-def _leave_to_hydra() -> int:
+def _leave_to_hydra(flags: argparse.Namespace) -> int:
+    from hydrarig.cli import hints
+
+    # Hydra's own answers know neither the verbs, nor options in folders, nor --config-dir.
+    if flags.shell_completion and "".join(flags.overrides).startswith("query="):
+        print(*hints.completions(os.environ.get("COMP_LINE") or "hydrarig"), sep="\n")
+        return 0
+    OmegaConf.register_new_resolver("config_groups", lambda: hints.describe_groups(flags))
     register_resolvers()
     sys.argv[0] = "hydrarig"
     hydra.main(str(CONF), CONFIG_NAME, VERSION_BASE)(lambda config: None)()

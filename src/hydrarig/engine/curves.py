@@ -91,7 +91,8 @@ class Axis:
 
     def __init__(self, values: Sequence[float], *, log: bool = False, margin: float = 0.04) -> None:
         low, high = min(values), max(values)
-        self.log = log and low > 0 and high >= 50 * low
+        # A few values near zero are no reason: most must be small beside the largest.
+        self.log = log and 0 < 50 * low <= high and 4 * sorted(values)[len(values) // 2] < high
         if self.log:
             low, high = math.log10(low), math.log10(high)
         flat = high - low <= 1e-9 * abs(high)
@@ -101,7 +102,7 @@ class Axis:
     def __call__(self, value: float) -> float:
         return ((math.log10(value) if self.log else value) - self._low) / (self._high - self._low)
 
-    def ticks(self, most: int = 5) -> list[tuple[float, str]]:
+    def ticks(self, most: int = 6) -> list[tuple[float, str]]:
         """Round values, each as its place and its label."""
         low, high = self._low, self._high
         if self.log:

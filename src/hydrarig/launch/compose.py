@@ -81,7 +81,9 @@ class Composer:
         listing = self._repository.get_group_options
         below = listing(group, ObjectType.GROUP)
         nested = [
-            f"{name}/{option}" for name in below for option in self.options(f"{group}/{name}")
+            f"{name}/{option}"
+            for name in below
+            for option in self.options(f"{group}/{name}".lstrip("/"))
         ]
         return sorted(listing(group, ObjectType.CONFIG) + nested)
 

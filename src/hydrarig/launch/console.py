@@ -129,7 +129,7 @@ def _sweep(results: list[Json]) -> str:
     states = Counter(stage["state"] for stage in stages.values())
     counts = ", ".join(f"{count} {state}" for state, count in states.items())
     lines = [table(["run", "status", "overrides", *shown], rows), ""]
-    if ranked:
-        lines += [summary(Comparison(trials, ranked[0])), ""]
     lines += [f"{s['name']} failed; see {_place(s)}" for s in stages.values() if "error" in s]
+    if ranked:
+        lines += [""] * ("failed" in states) + [summary(Comparison(trials, ranked[0])), ""]
     return "\n".join([*lines, f"{len(results)} points, {len(stages)} distinct stages: {counts}"])

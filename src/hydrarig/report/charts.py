@@ -1,6 +1,7 @@
 """The geometry of a comparison's figures. The page's templates draw them."""
 
 from collections.abc import Sequence
+from statistics import median
 from typing import NamedTuple
 
 from hydrarig.engine.curves import Axis
@@ -26,10 +27,15 @@ class Grid(NamedTuple):
     cells: dict[tuple[str, str], tuple[Estimate, float]]  # with its shade, 1 for the best
 
 
-def forest_axis(levels: Sequence[Level]) -> Axis:
-    """Spans the seeds' values. A wider interval runs off the end rather than squeeze the rest."""
-    values = [value for level in levels for value in seed_values(level)]
-    return Axis(values + [level.mean.value for level in levels], margin=0.15)
+def forest_axis(effects: Sequence[Effect], most: int) -> Axis:
+    """One scale for the first levels of all the effects, so that their sizes can be compared.
+
+    An unusually wide interval runs off the end, rather than squeeze the rest.
+    """
+    levels = [level for effect in effects for level in effect.levels[:most]]
+    margin = median(level.mean.margin or 0 for level in levels)
+    ends = [level.mean.value + side for level in levels for side in (-margin, margin)]
+    return Axis(ends + [value for level in levels for value in seed_values(level)], margin=0.08)
 
 
 def seed_values(level: Level) -> list[float]:

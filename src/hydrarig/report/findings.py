@@ -25,7 +25,7 @@ def figures(estimate: Estimate, sign: str = "") -> list[str]:
     value, margin = estimate.value, estimate.margin
     if not margin:
         return [number(value, sign)] + ["0"] * (margin == 0)
-    places = 1 - math.floor(math.log10(margin))
+    places = 1 - math.floor(math.log10(float(f"{margin:.2g}")))
     if not -6 < places < 7:
         return [number(value, sign), f"{margin:.2g}"]
     return [f"{value:{sign}z,.{max(places, 0)}f}", f"{margin:,.{max(places, 0)}f}"]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import zip_longest
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from hydrarig.engine.curves import Axis, read_curves, stretches
 from hydrarig.engine.store import METRICS, Store
 from hydrarig.report.sweep import Variant
 
-LINES = 10
+_LINES = 10
 _TASKS = 6
 _SEEDS = 20
 _CHARTS = 18
@@ -44,7 +45,11 @@ class Learning(NamedTuple):
 
 
 def learning(store: Store, stage: str, variants: Sequence[Variant]) -> Learning:
-    legend = list(dict.fromkeys(variant.name for variant in variants))[:LINES]
+    logs = {ref: log for variant in variants for ref in variant.refs if (log := _log(store, ref))}
+    variants = [
+        v._replace(refs=refs) for v in variants if (refs := [r for r in v.refs if r in logs])
+    ]
+    legend = list(dict.fromkeys(variant.name for variant in variants))[:_LINES]
     tasks = list(dict.fromkeys(variant.task for variant in variants))[:_TASKS]
     shown = [variant for variant in variants if variant.name in legend and variant.task in tasks]
     found: dict[tuple[str, str], dict[int, list[NDArray]]] = defaultdict(lambda: defaultdict(list))
@@ -55,11 +60,9 @@ def learning(store: Store, stage: str, variants: Sequence[Variant]) -> Learning:
         for variant, ref in zip(shown, refs):
             if ref is None:
                 continue
-            attempt = None if store.result(ref).exists() else Attempt.latest(store.work(ref))
-            log = (attempt.out if attempt else store.result(ref)) / METRICS
-            with suppress(FileNotFoundError, ValueError):  # not started, just published, or damaged
-                size += log.stat().st_size
-                for name, curve in read_curves(log).items():
+            with suppress(FileNotFoundError, ValueError):  # just published, or damaged
+                size += logs[ref].stat().st_size
+                for name, curve in read_curves(logs[ref]).items():
                     if len(curve.steps) > 1:
                         points = np.array(stretches(curve, _POINTS))[:, :2]
                         found[name, variant.task][legend.index(variant.name)].append(points)
@@ -67,7 +70,16 @@ def learning(store: Store, stage: str, variants: Sequence[Variant]) -> Learning:
     names = list(dict.fromkeys(name for name, _ in found))
     order = sorted(found, key=lambda key: (names.index(key[0]), key[1]))[:_CHARTS]
     charts = [_chart(" · ".join(filter(None, key)), found[key]) for key in order]
-    return Learning(stage, legend, charts, drawn, sum(len(variant.refs) for variant in variants))
+    return Learning(stage, legend, charts, drawn, len(logs))
+
+
+def _log(store: Store, ref: str) -> Path | None:
+    """The metric log of a finished or running stage, unless it is empty."""
+    attempt = None if store.result(ref).exists() else Attempt.latest(store.work(ref))
+    log = (attempt.out if attempt else store.result(ref)) / METRICS
+    with suppress(FileNotFoundError):
+        return log if log.stat().st_size else None
+    return None
 
 
 def pooled(curves: Sequence[NDArray]) -> NDArray:
