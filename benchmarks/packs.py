@@ -55,24 +55,37 @@ def write_pack(folder, episodes, length, with_frames):
 
 
 def verify(folder, _):
-    """The yardstick hashes as many bytes from memory on every core, reading no file."""
-    block, cores = os.urandom(4 << 20), len(os.sched_getaffinity(0))
     for name, shape in (("surveys", (2000, 32, True)), ("steps", (50_000, LENGTH, False))):
-        write_pack(pack := folder / name, *shape)
-        size = sum(path.stat().st_size for path in pack.rglob("*") if path.is_file())
-        blocks = [block] * (size // len(block))
+        write_pack(folder / name, *shape)
+        verify_against_hashing(folder / name)
 
-        def raw(blocks=blocks):
-            with ThreadPoolExecutor(cores) as pool:
-                list(pool.map(hashlib.sha256, blocks))
 
-        assert verify_pack(pack).ok
-        pairs = [(seconds(raw), seconds(lambda p=pack: verify_pack(p))) for _ in range(7)]
-        machine, ours = np.array([len(blocks) * len(block), size]) / np.min(pairs, 0) / 1e6
-        print(
-            f"verify {name}: {size / 1e6:.0f} MB at {ours:.0f} MB/s; "
-            f"SHA-256 on {cores} cores {machine:.0f} MB/s; share {ours / machine:.2f}"
-        )
+def verify_against_hashing(pack):
+    """Two yardsticks on every core: hashing the same files, and as many bytes from CPU cache."""
+    files = [path for path in pack.rglob("*") if path.is_file()]
+    size, cores = sum(path.stat().st_size for path in files), len(os.sched_getaffinity(0))
+    blocks = [os.urandom(size // 128)] * 128
+
+    def hash_file(path):
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256")
+
+    def spread(work, items):
+        with ThreadPoolExecutor(cores) as pool:
+            list(pool.map(work, items))
+
+    assert verify_pack(pack).ok
+    works = [
+        lambda: verify_pack(pack),
+        lambda: spread(hash_file, files),
+        lambda: spread(hashlib.sha256, blocks),
+    ]
+    ours, same, cached = size / 1e6 / np.min([[*map(seconds, works)] for _ in range(9)], 0)
+    print(
+        f"verify {pack.name}: {size / 1e6:.0f} MB at {ours:.0f} MB/s on {cores} cores; "
+        f"{ours / same:.0%} of hashing the files ({same:.0f}), "
+        f"{ours / cached:.0%} of hashing from cache ({cached:.0f})"
+    )
 
 
 def tables(steps, nested):

@@ -1,12 +1,11 @@
 """The full check of an episode pack: every byte, every row, and leakage between splits."""
 
-import zlib
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain, pairwise
+from itertools import chain, combinations
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,11 +13,21 @@ from hydrarig.packs import shards
 from hydrarig.packs.episode import STEP_AXES
 from hydrarig.packs.layout import Index, manifest_fault, purpose_problems
 from hydrarig.packs.problems import SPLITS, Claim, PackError, Problem, find_leaks
-from hydrarig.packs.seal import MANIFEST, check_files, render_manifest
+from hydrarig.packs.seal import (
+    MANIFEST,
+    check_file,
+    check_files,
+    check_inventory,
+    in_parallel,
+    render_manifest,
+)
 from hydrarig.packs.shards import Array, Tensor
 
+Parsed = TypeVar("Parsed")
+
+_STRAY = "belongs to no shard"
 _PROBES = np.array([0.137, 0.419, 0.683, 0.971])
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_MIXERS = np.cumprod(np.full(len(_PROBES), 0x9E3779B97F4A7C15, np.uint64))
 
 
 @dataclass
@@ -27,6 +36,7 @@ class _Shard:
     file: str
     index: Index
     tensors: dict[str, Tensor] = field(default_factory=dict)
+    prints: Array = field(default_factory=lambda: np.empty(0, np.uint64))  # none if damaged
 
     def claim(self, row: int, what: str, key: Any) -> Claim:
         return Claim(what, key, self.split, self.file, self.index.columns["id"][row])
@@ -36,54 +46,62 @@ def check_episodes(
     folder: Path, manifest: Mapping[str, Any], purpose: str
 ) -> tuple[list[Problem], dict[str, int]]:
     """Every problem besides the manifest's own digest, and the pack's counts."""
-    problems = check_files(folder, manifest["files"])
+    files = manifest["files"]
     if fault := manifest_fault(manifest):
-        return [*problems, Problem(MANIFEST, fault)], {}
-    damaged = {problem.file for problem in problems}
+        return [Problem(MANIFEST, fault), *check_files(folder, files)], {}
+    present, problems = check_inventory(folder, files)
     problems += purpose_problems(manifest, purpose)
     if (folder / MANIFEST).read_bytes() != render_manifest(manifest):
         problems.append(Problem(MANIFEST, "has been reformatted since sealing"))
-    opened = _open_shards(folder, manifest, damaged, problems)
-    for shard in opened:
-        problems += _uneven_rows(shard)
+    by_shard = defaultdict(list)
+    for name in present:
+        by_shard[name.partition(".")[0]].append(name)
+    tasks = [
+        (split, stem, count, by_shard.pop(stem, []))
+        for split in SPLITS
+        for number, count in enumerate(manifest["shards"][split])
+        for stem in [shards.shard_name(split, number)]
+    ]
+    problems += [Problem(name, _STRAY) for names in by_shard.values() for name in names]
+    # A shard a task, so that one thread's parsing overlaps the others' hashing.
+    results = in_parallel(lambda task: _check_shard(folder, manifest, *task), tasks)
+    problems += [problem for _, found in results for problem in found]
+    opened = [shard for shard, _ in results if shard is not None]
     problems += _repeated_ids(opened)
     problems += find_leaks(chain(_name_claims(opened), _content_claims(opened)))
     counts = {f"{split}_episodes": sum(manifest["shards"][split]) for split in SPLITS}
     for label, array in (("steps", "actions"), ("frames", "frames.ids")):
         counts[label] = sum(int(shard.index.starts.get(array, [0])[-1]) for shard in opened)
-    return problems, {**counts, "files": len(manifest["files"])}
+    return problems, {**counts, "files": len(files)}
 
 
-def _open_shards(
-    folder: Path, manifest: Mapping[str, Any], damaged: set[str], problems: list[Problem]
-) -> list[_Shard]:
-    """Parse what is intact, adding to `problems`."""
+def _check_shard(
+    folder: Path, manifest: Mapping[str, Any], split: str, stem: str, count: int, present: list[str]
+) -> tuple[_Shard | None, list[Problem]]:
+    """Hash a shard's files, and parse those that are intact."""
     files, arrays = manifest["files"], manifest["arrays"]
-    opened, needed, faults = [], set(), len(problems)
+    problems = [problem for name in present for problem in check_file(folder, name, files)]
+    intact = set(present) - {problem.file for problem in problems}
 
-    def intact(name: str) -> bool:
-        needed.add(name)
-        if name not in files:
-            problems.append(Problem(name, "is needed but not in the manifest"))
-        return name in files and name not in damaged
+    def parsed(name: str, parse: Callable[..., Parsed], *arguments: Any) -> Parsed | None:
+        try:
+            if name not in files:
+                raise PackError("is needed but not in the manifest")
+            return parse(folder / name, *arguments) if name in intact else None
+        except PackError as error:
+            problems.append(Problem(name, str(error)))
+            return None
 
-    for split in SPLITS:
-        for number, count in enumerate(manifest["shards"][split]):
-            stem = shards.shard_name(split, number)
-            name = f"{stem}.json"
-            try:
-                if not intact(name):
-                    continue
-                index = Index.read(folder / name, count, arrays)
-                opened.append(shard := _Shard(split, name, index))
-                for part in sorted(set(map(shards.part_of, index.starts))):
-                    if intact(name := f"{stem}.{part}.safetensors"):
-                        shard.tensors |= index.tensors(folder / name, part, arrays)
-            except PackError as error:
-                problems.append(Problem(name, str(error)))
-    if not damaged and len(problems) == faults:  # otherwise `needed` is incomplete
-        problems += [Problem(name, "belongs to no shard") for name in files if name not in needed]
-    return opened
+    if (index := parsed(f"{stem}.json", Index.read, count, arrays)) is None:
+        return None, problems
+    shard = _Shard(split, f"{stem}.json", index)
+    parts = {shards.tensor_file(stem, array): shards.part_of(array) for array in index.starts}
+    for name, part in parts.items():
+        shard.tensors |= parsed(name, index.tensors, part, arrays) or {}
+    if shard.tensors.keys() == index.starts.keys():
+        shard.prints = _probe(shard)
+    problems += [Problem(name, _STRAY) for name in present if name not in (shard.file, *parts)]
+    return shard, problems + _uneven_rows(shard)
 
 
 def _uneven_rows(shard: _Shard) -> list[Problem]:
@@ -116,11 +134,15 @@ def _repeated_ids(opened: list[_Shard]) -> list[Problem]:
     ]
 
 
+def _shared(sets: Iterable[set[Any]]) -> set[Any]:
+    return set().union(*(one & other for one, other in combinations(sets, 2)))
+
+
 def _name_claims(opened: list[_Shard]) -> Iterator[Claim]:
     groups: dict[str, set[str]] = {split: set() for split in SPLITS}
     for shard in opened:
         groups[shard.split].update(shard.index.columns["group"])
-    shared = set().union(*(groups[a] & groups[b] for a, b in pairwise((*SPLITS, SPLITS[0]))))
+    shared = _shared(groups.values())
     for shard in opened:
         columns = shard.index.columns
         if shared or any(columns["dimensions"]):
@@ -133,19 +155,12 @@ def _name_claims(opened: list[_Shard]) -> Iterator[Claim]:
 
 def _content_claims(opened: list[_Shard]) -> Iterator[Claim]:
     """Hash in full only the episodes that a few probed values cannot tell from another split's."""
-    whole = [shard for shard in opened if shard.tensors.keys() == shard.index.starts.keys()]
-    prints = [_probe(shard) for shard in whole]
-    seen = [
-        np.unique(np.concatenate(mine))
-        for split in SPLITS
-        if (mine := [p for p, shard in zip(prints, whole) if shard.split == split])
-    ]
-    if len(seen) < 2:
-        return
-    values, splits = np.unique(np.concatenate(seen), return_counts=True)
-    suspects = values[splits > 1]
-    for shard, probed in zip(whole, prints):
-        for row in np.flatnonzero(np.isin(probed, suspects)).tolist():
+    seen: dict[str, set[int]] = {split: set() for split in SPLITS}
+    for shard in opened:
+        seen[shard.split].update(shard.prints.tolist())
+    suspects = np.array([*_shared(seen.values())], np.uint64)
+    for shard in opened if len(suspects) else ():
+        for row in np.flatnonzero(np.isin(shard.prints, suspects)).tolist():
             digest = shards.content_digest(
                 (name, shard.tensors[name].read(starts[row], starts[row + 1]))
                 for name, starts in shard.index.starts.items()
@@ -155,16 +170,19 @@ def _content_claims(opened: list[_Shard]) -> Iterator[Claim]:
 
 
 def _probe(shard: _Shard) -> Array:
-    """uint64 [episodes]: equal for episodes of equal content."""
-    total = np.zeros(len(shard.index.columns["id"]), np.uint64)
-    for name, tensor in shard.tensors.items():
-        width = tensor.row_bytes // tensor.dtype.itemsize
-        starts = shard.index.starts[name] * width
-        sizes = np.diff(starts)
-        rows = np.flatnonzero(sizes)
+    """uint64 [episodes]: equal for episodes of equal content. Each gives one array's values."""
+    prints = np.zeros(len(shard.index.columns["id"]), np.uint64)
+    waiting = np.ones(len(prints), bool)
+    # States tell episodes apart better than actions, which may be discrete.
+    for name in sorted(shard.tensors, key=lambda name: (name != "states", name)):
+        if not waiting.any():
+            break
+        tensor = shard.tensors[name]
+        starts = shard.index.starts[name] * (tensor.row_bytes // tensor.dtype.itemsize)
+        rows = np.flatnonzero(waiting & (np.diff(starts) > 0))
+        sizes = np.diff(starts)[rows]
         bits = np.memmap(tensor.path, f"u{tensor.dtype.itemsize}", "r", tensor.offset, starts[-1])
-        mixed = sizes[rows].astype(np.uint64) + np.uint64(zlib.crc32(name.encode()))
-        for probe in _PROBES:
-            mixed = mixed * _MIXER + bits[starts[rows] + (sizes[rows] * probe).astype(int)]
-        total[rows] += mixed
-    return total
+        probed = np.asarray(bits)[starts[rows, None] + (sizes[:, None] * _PROBES).astype(int)]
+        prints[rows] = probed @ _MIXERS + sizes.astype(np.uint64)
+        waiting[rows] = False
+    return prints

@@ -8,7 +8,7 @@ import numpy as np
 
 from hydrarig.frames import Frames
 from hydrarig.packs.problems import PackError
-from hydrarig.packs.shards import Array
+from hydrarig.packs.shards import Array, dtype_name
 
 Value = TypeVar("Value")
 
@@ -71,7 +71,7 @@ class Episode:
                 arrays[f"frames.{name}"] = value.astype(kind, order="C", casting="same_kind")
         for camera, video in (self.videos or {}).items():
             arrays[f"videos.{camera}"] = np.array(video, order="C")
-        fault = layout_fault({name: (a.dtype.name, a.shape) for name, a in arrays.items()})
+        fault = layout_fault({name: (dtype_name(a.dtype), a.shape) for name, a in arrays.items()})
         if fault := fault or _not_finite(arrays):
             raise PackError(f"episode {self.id}: {fault}")
         return dict(sorted(arrays.items()))

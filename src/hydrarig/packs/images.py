@@ -33,6 +33,5 @@ def open_image(source: Path | bytes) -> Image.Image:
         raise PackError("is missing") from None
     except (OSError, SyntaxError, ValueError) as error:
         raise PackError("is not a complete PNG or JPEG image") from error
-    raise PackError(
-        f"is larger than the limit of {MAX_PIXELS // 10**6} megapixels or {MAX_IMAGE_BYTES >> 20} MiB"
-    )
+    limit = f"{MAX_PIXELS // 10**6} megapixels or {MAX_IMAGE_BYTES >> 20} MiB"
+    raise PackError(f"is larger than the limit of {limit}")

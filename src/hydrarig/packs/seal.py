@@ -19,6 +19,7 @@ MANIFEST = "manifest.json"
 SELF_DIGEST = "manifest_sha256"
 MAX_JSON_BYTES = 256 << 20
 MAX_JSON_DEPTH = 64
+_MAP = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)  # one call, not a fault a page
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 Item = TypeVar("Item")
@@ -46,7 +47,7 @@ def file_digest(path: Path) -> str:
             return hashlib.sha256(file.read()).hexdigest()
         for start in range(0, size, window):
             length = min(window, size - start)
-            with mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=start) as part:
+            with mmap.mmap(file.fileno(), length, _MAP, mmap.PROT_READ, offset=start) as part:
                 digest.update(part)
     return digest.hexdigest()
 
@@ -58,12 +59,14 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[R
         return list(pool.map(work, items))
 
 
-def parse_json(data: bytes | str) -> Any:
-    """Parse JSON, refusing repeated keys, non-finite numbers and runaway nesting."""
+def parse_json(data: bytes | str, *, strict: bool = True) -> Any:
+    """Parse JSON, refusing runaway nesting and, if `strict`, repeated keys and infinities."""
     try:
         raw = data.encode() if isinstance(data, str) else data
         if _nesting(raw) > MAX_JSON_DEPTH:
             raise PackError(f"is nested more than {MAX_JSON_DEPTH} levels deep")
+        if not strict:
+            return json.loads(raw.decode())
         return json.loads(
             raw.decode(), object_pairs_hook=_unique, parse_constant=_not_finite, parse_float=_finite
         )
@@ -73,13 +76,13 @@ def parse_json(data: bytes | str) -> Any:
         raise PackError(f"is not valid JSON: {error}") from error
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, *, strict: bool = True) -> Any:
     """`parse_json` of a file. Messages continue a sentence that starts with the file's name."""
     if path.is_symlink() or not path.is_file():
         raise PackError("is missing, or is not an ordinary file")
     if path.stat().st_size > MAX_JSON_BYTES:
         raise PackError(f"is larger than the limit of {MAX_JSON_BYTES >> 20} MiB")
-    return parse_json(path.read_bytes())
+    return parse_json(path.read_bytes(), strict=strict)
 
 
 def _nesting(raw: bytes) -> int:

@@ -12,6 +12,7 @@ import json
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,12 @@ _CODES = {np.dtype(name): code for code, name in DTYPES.items()}
 _MAX_HEADER_BYTES = 1 << 20
 
 Array = NDArray[Any]
+
+
+@cache
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    """NumPy works the name out anew each time, which is slow beside a short episode."""
+    return dtype.name
 
 
 def shard_name(split: str, number: int) -> str:

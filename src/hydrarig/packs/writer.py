@@ -14,19 +14,21 @@ from hydrarig.packs import shards
 from hydrarig.packs.episode import Episode
 from hydrarig.packs.problems import SPLITS, PackError
 from hydrarig.packs.seal import seal
-from hydrarig.packs.shards import COLUMNS, Array
+from hydrarig.packs.shards import COLUMNS, Array, dtype_name
 
 SHARD_BYTES = 16 << 20
 SHARD_EPISODES = 8192
 
 
-def _to_json(value: Any) -> str:
-    def plain(item: Any) -> Any:
-        if isinstance(item, np.ndarray | np.generic):
-            return item.tolist()
-        raise TypeError(f"a {type(item).__name__} cannot be stored as JSON")
+def _plain(item: Any) -> Any:
+    if isinstance(item, np.ndarray | np.generic):
+        return item.tolist()
+    raise TypeError(f"a {type(item).__name__} cannot be stored as JSON")
 
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False, default=plain)
+
+_to_json = json.JSONEncoder(
+    sort_keys=True, separators=(",", ":"), allow_nan=False, default=_plain
+).encode
 
 
 @dataclass
@@ -80,7 +82,9 @@ class PackWriter:
         if name in self._splits:
             raise PackError(f"episode {name} appears twice")
         arrays = episode.arrays()
-        layout = {n: {"dtype": a.dtype.name, "shape": list(a.shape[1:])} for n, a in arrays.items()}
+        layout = {
+            n: {"dtype": dtype_name(a.dtype), "shape": list(a.shape[1:])} for n, a in arrays.items()
+        }
         for array, kind in layout.items():
             if kind != (usual := self._arrays.get(array, kind)):
                 raise PackError(f"episode {name}: each row of {array} is {kind}, not {usual}")

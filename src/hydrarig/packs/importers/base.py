@@ -13,8 +13,6 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hydrarig.packs.episode import Episode
 from hydrarig.packs.problems import SPLITS, PackError
 from hydrarig.packs.seal import MAX_JSON_BYTES
@@ -120,8 +118,6 @@ class Import:
             meta["steps"] += len(episode.actions)
         else:
             meta["steps"] += len(set(episode.info["source_frames"]))
-            corners = np.array([*episode.info["bounds"], *meta.get("bounds", [])])
-            meta["bounds"] = [corners.min(0).tolist(), corners.max(0).tolist()]
 
     def finish(self) -> int:
         """Seal the pack. Returns the steps imported, or for a scene its distinct frames."""

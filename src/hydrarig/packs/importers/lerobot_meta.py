@@ -1,6 +1,7 @@
 """A LeRobot dataset's `meta` folder, the same for v2.0, v2.1 and v3.0."""
 
 from collections import defaultdict
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ class Metadata:
     def __init__(self, root: Path) -> None:
         need_folder(root, "meta/info.json")
         self.root = root
+        self._locate = cache(partial(inside, root))  # thousands of episodes share a file
         self.info = read_object(root / "meta/info.json")
         version = str(self.info.get("codebase_version"))
         if not version.lower().lstrip("v").startswith(("2", "3")):
@@ -71,7 +73,7 @@ class Metadata:
             )
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
             return None
-        return inside(self.root, name)
+        return self._locate(name)
 
     def files(self, camera: str | None = None) -> dict[Path, list[int]]:
         """The episodes that the metadata puts in each file."""
