@@ -22,6 +22,7 @@ _JOINTS = {name: int(member) for name, member in mujoco.mjtJoint.__members__.ite
 mujoco_utils.mujoco = SimpleNamespace(**{**vars(mujoco), "mjtJoint": SimpleNamespace(**_JOINTS)})
 
 FETCH_WORKSPACE = np.array([[1.05, 0.45, 0.4], [1.6, 1.05, 0.9]])
+FETCH_ARC = np.radians(240)  # from further behind, the robot hides the table
 FETCH_GAIN = 12.0  # a unit action moves the gripper's target 5 cm, so 20 would arrive at once
 GRASP_RADIUS = 0.02
 CLOSED_WIDTH = 0.055  # the block is 5 cm wide, the open gripper 10 cm
@@ -51,6 +52,9 @@ class RoboticsEnv(GymEnv):
 
     def _extent(self, data: mujoco.MjData) -> NDArray[np.float64]:
         return FETCH_WORKSPACE if isinstance(self._core, MujocoFetchEnv) else super()._extent(data)
+
+    def _arc(self) -> float:
+        return FETCH_ARC if isinstance(self._core, MujocoFetchEnv) else super()._arc()
 
     def _view(self, data: mujoco.MjData, size: int) -> tuple[ArrayLike, ArrayLike]:
         if isinstance(self._core, MujocoFetchEnv):  # whose first camera is inside its head

@@ -14,7 +14,7 @@ from hydrarig.frames import Frames, SurveyLayout
 
 FOVY_DEGREES = 50.0
 ELEVATION = math.radians(35)
-GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
+GOLDEN_SHARE = (3 - math.sqrt(5)) / 2
 FRAMING_EPISODES = 12
 MARGIN = 0.1  # of the scene's longest side, on every side
 
@@ -41,6 +41,10 @@ class StudioEnv(Env):
     def _extent(self, data: mujoco.MjData) -> NDArray[np.float64]:
         return self._camera.extent(data)
 
+    def _arc(self) -> float:
+        """The angle that surveys cover, centred on the x axis."""
+        return 2 * math.pi
+
     @functools.cached_property
     def _camera(self) -> Camera:
         physics = self.physics()
@@ -54,10 +58,10 @@ class StudioEnv(Env):
     def survey(self, layout: SurveyLayout, image_size: int) -> Frames | None:
         if not (physics := self.physics()):
             return None
-        # Golden-angle steps spread every run of frames, warm-up or query, round the whole scene.
-        start = np.random.default_rng(self.seed).uniform(0, 2 * math.pi)
+        # Golden-ratio steps spread every run of frames, warm-up or query, over the whole arc.
         ids = np.arange(layout.total, dtype=np.int64)
-        poses, lens = self._orbit(start + GOLDEN_ANGLE * ids), pinhole(image_size, FOVY_DEGREES)
+        shares = (np.random.default_rng(self.seed).uniform() + GOLDEN_SHARE * ids) % 1
+        poses, lens = self._orbit((shares - 0.5) * self._arc()), pinhole(image_size, FOVY_DEGREES)
         rgb, depth = self._camera.film(physics[1], poses, lens, image_size)
         return Frames(rgb, depth, np.tile(lens, (len(ids), 1, 1)), poses, ids)
 
