@@ -8,7 +8,7 @@ policy:
   width: 128
   relative: true # plan changes from the last action: for position targets, not for torques
   goal: [] # state entries whose final values the scene foretells, starting with a world x, y, z
-  goal_scenes: 128 # that the goal finder learns from
+  goal_scenes: 64 # that the goal finder learns from
   execute: 4 # actions of a chunk that run before the next is planned
 
 stages:

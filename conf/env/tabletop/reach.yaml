@@ -7,6 +7,7 @@ env:
 
 data:
   episodes: 400
+  score_episodes: 200
 
 codec:
   task_tolerance: 0.005
@@ -14,4 +15,4 @@ codec:
   vocab_size: 256
 
 policy:
-  goal: [0, 1, 2]
+  goal: [0, 1, 2] # the tool's position

@@ -30,7 +30,7 @@ class PolicySettings:
     width: int = 128
     relative: bool = True
     goal: tuple[int, ...] = ()
-    goal_scenes: int = 128
+    goal_scenes: int = 64
 
     def __post_init__(self) -> None:
         for name, least in (("steps", 0), ("batch_size", 1), ("width", 1), ("goal_scenes", 1)):

@@ -15,8 +15,9 @@ BINS = 32
 
 
 def voxels(scenes: list[SceneVolume]) -> tuple[Tensor, Tensor]:
-    features = torch.stack([scene.features.flatten(1).T for scene in scenes])
-    return features, torch.stack([scene.points.flatten(0, 2) for scene in scenes])
+    """Both lie channel by channel in memory, where sums over so few channels are fastest."""
+    features = torch.stack([scene.features.flatten(1) for scene in scenes])
+    return features.mT, torch.stack([scene.points.flatten(0, 2).T for scene in scenes]).mT
 
 
 class Keypoints(nn.Module):
