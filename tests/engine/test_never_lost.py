@@ -96,7 +96,7 @@ def test_a_full_disk_fails_the_stage_and_loses_nothing(lab, held):
 
 
 def test_a_kill_before_each_change_to_the_store(lab):
-    """The launch dies at its first rename, mkdir or open for writing, then its second, and so on."""
+    """Each launch dies a few writes, renames or new folders later than the one before."""
     lab.write("lab/second.py", LOOP.replace("steps(40", "steps(3"))
     hook = """
     import os, signal, sys

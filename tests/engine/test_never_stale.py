@@ -86,7 +86,13 @@ def test_code_that_the_fingerprint_did_not_foresee(lab, load):
 
 def test_a_cached_numba_kernel_follows_an_edit_to_what_it_imports(lab):
     lab.write("lab/constants.py", "OFFSET = 1")
-    kernel = "import numba\nfrom .constants import OFFSET\n@numba.njit(cache=True)\ndef offset():\n    return OFFSET"
+    kernel = """
+    import numba
+    from .constants import OFFSET
+    @numba.njit(cache=True)
+    def offset():
+        return OFFSET
+    """
     lab.write("lab/helper.py", kernel)
     assert lab.run()["metrics"]["first/total"] == 10
     assert list(lab.folder.glob("lab/__pycache__/*.nbi"))
@@ -119,7 +125,13 @@ def test_a_parent_that_comes_out_differently_invalidates_its_dependants(lab):
 
 
 def test_config_and_source_are_frozen_at_launch(lab):
-    wait = "import os, time\ndef offset():\n    while not os.path.exists('go'):\n        time.sleep(0.01)\n    return 0"
+    wait = """
+    import os, time
+    def offset():
+        while not os.path.exists("go"):
+            time.sleep(0.01)
+        return 0
+    """
     lab.write("lab/helper.py", wait)
     process = lab.start("seed=0,1")
     lab.await_file("executions")

@@ -49,7 +49,9 @@ def test_a_killed_job_spares_the_rest_unless_fail_fast(lab):
 
 
 def test_a_killed_warm_process_fails_only_its_running_stage(lab):
-    kill = "    import os, time\n    size == 1 and (os.kill(os.getppid(), 9), time.sleep(60))\n    total ="
+    kill = """    import os, time
+    size == 1 and (os.kill(os.getppid(), 9), time.sleep(60))
+    total ="""
     lab.edit("lab/first.py", "    total =", kill)
     points = lab.sweep("size=1,2", "workers=1", status=1)
     assert [point["status"] for point in points] == ["failed", "complete"]

@@ -79,7 +79,11 @@ def test_gc_deletes_only_when_told_and_only_what_no_kept_run_needs(lab):
 
 
 def test_gc_spares_a_running_sweep(lab):
-    wait = "    import os, time\n    open('here', 'w')\n    while not os.path.exists('go'):\n        time.sleep(0.01)\n"
+    wait = """    import os, time
+    open("here", "w")
+    while not os.path.exists("go"):
+        time.sleep(0.01)
+"""
     lab.edit("lab/second.py", "    return", wait + "    return")
     process = lab.start("size=1,2", "workers=1")
     lab.await_file("here")

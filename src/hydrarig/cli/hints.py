@@ -1,6 +1,7 @@
 """What may come next on the command line, for tab completion and for --help."""
 
 import io
+import itertools
 import re
 import textwrap
 from argparse import Namespace
@@ -66,7 +67,7 @@ def _after_verb(words: list[str], word: str) -> list[str]:
         return re.findall(r"--[a-z][a-z-]*", usage.getvalue())
     if option := re.search(rf"\[{re.escape(words[-1])}\s+(?:\{{(.*?)\}})?", usage.getvalue()):
         return (option[1] or "").split(",")  # with no candidate, the shell offers files
-    store = dict(zip(words, words[1:])).get("--store", "outputs")
+    store = dict(itertools.pairwise(words)).get("--store", "outputs")
     return [] if words[0] == "import" else children(Store.at(store).runs)
 
 

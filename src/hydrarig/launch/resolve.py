@@ -6,7 +6,7 @@ the resolvers below is left to OmegaConf itself.
 
 import re
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from typing import Any
 
 from omegaconf import Container, DictConfig, OmegaConf, grammar_parser
@@ -21,7 +21,8 @@ MISSING = "???"
 Place = tuple[Any, ...]
 Select = Callable[[str, list[str]], Any]
 _REFERENCE = re.compile(r"\$\{(\w+(?:\.\w+)*)\}")
-_OMISSION = re.compile(r"\$\{omit:([\w.]+),.*\}")
+_PASSED_ON = re.compile(r"\$\{(?:omit:|oc\.select:)?([\w.]+)(?:,(.*))?\}")
+_LONGEST_CHAIN = 20
 _parse = cache(grammar_parser.parse)
 
 
@@ -67,16 +68,31 @@ def resolve(tree: Json) -> Json:
 
 def origin(tree: Json, path: tuple[str, ...]) -> str:
     """The key that users set to change `path`, which may only pass that key's value on."""
-    node: Any = tree
-    for depth, name in enumerate(path, 1):
-        if isinstance(node, list) and name.isdigit():
-            node = dict(enumerate(node)).get(int(name))
+    for _ in range(_LONGEST_CHAIN):
+        node: Any = tree
+        for depth, name in enumerate(path, 1):
+            node = _child(node, name)
+            if source := _source_of(tree, node):
+                path = (*source, *path[depth:])
+                break
         else:
-            node = node.get(name) if isinstance(node, dict) else None
-        match = isinstance(node, str) and (_REFERENCE.fullmatch(node) or _OMISSION.fullmatch(node))
-        if match and (source := (*match[1].split("."), *path[depth:])) != path:
-            return origin(tree, source)
+            break
     return ".".join(path)
+
+
+def _child(node: Any, name: str) -> Any:
+    if isinstance(node, list):
+        node = {str(number): item for number, item in enumerate(node)}
+    return node.get(name, MISSING) if isinstance(node, dict) else MISSING
+
+
+def _source_of(tree: Json, value: Any) -> list[str] | None:
+    if not (isinstance(value, str) and (match := _PASSED_ON.fullmatch(value))):
+        return None
+    source = match[1].split(".")
+    if value.startswith("${oc.select") and reduce(_child, source, tree) == MISSING:
+        return _source_of(tree, match[2])
+    return source
 
 
 def _plain(value: Any) -> Any:
@@ -137,7 +153,7 @@ class _Resolution:
             node = node[name]
         if without and isinstance(node, dict):
             return {k: self.value((*place, k), v) for k, v in node.items() if k not in without}
-        if without:
+        if without and node is not None:
             raise _BeyondShortcut
         return self.value(place, node)
 
@@ -153,9 +169,12 @@ class _Resolution:
         if name != "oc.select" or len(args) != 2:
             raise _BeyondShortcut
         try:
-            return self._embedded(args[0], None)
+            selected = self._select(args[0], [])
         except KeyError:
             return args[1]
+        if isinstance(selected, Unresolved):
+            raise _BeyondShortcut
+        return selected
 
     @cached_property
     def _config(self) -> DictConfig:
