@@ -14,7 +14,8 @@ codec:
   profile: null             # rotations and limits; what it leaves open is derived from the data
   arms: 1
   order: null               # 0, 1 or 2; null chooses for each column
-  lookahead: 8
+  lookahead: null           # frames that a token may span; null is 8, or 32 for search
+  beam: null                # search only; null chooses by width
   spatial_size: null
   fit_actions: 300000
   max_cell_bytes: 536870912

@@ -204,6 +204,10 @@ class TwoArmCodec:
         blank = np.full_like(cells, np.nan)
         return np.concatenate([blank, cells] if side else [cells, blank], axis=-1)
 
+    def velocity(self, earlier: ArrayLike, previous: ArrayLike) -> Floats | None:
+        both = self.arm.velocity(*self._boundary(earlier, previous))
+        return None if both is None else _together(both)
+
     def gaps(self, decoded: ArrayLike, wanted: ArrayLike) -> Floats:
         return np.dstack([self.arm.gaps(*_halves([decoded, wanted], side)) for side in (0, 1)])
 

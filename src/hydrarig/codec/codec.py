@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,14 +12,14 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hydrarig.codec import merged, storage
+from hydrarig.codec import merged, search, storage
 from hydrarig.codec.axes import AXIS, ESCAPE, LITERAL_DIGITS, Ints, blank_axes
 from hydrarig.codec.corpus import Corpus, Subsets, check_episodes, one_each
-from hydrarig.codec.derive import complete
+from hydrarig.codec.derive import VocabularyTooSmall, complete
 from hydrarig.codec.grammar import Grammar, build_grammar
 from hydrarig.codec.profile import Floats, Profile
 from hydrarig.codec.quantiser import Active, Chunks, Columns, Quantiser, finite
-from hydrarig.codec.report import Journal
+from hydrarig.codec.report import Journal, corpus_counts
 from hydrarig.codec.settings import FitSettings, Scheme
 from hydrarig.codec.spelling import column_order, emit
 from hydrarig.codec.stream import Rows, Stream, flatten
@@ -27,6 +27,7 @@ from hydrarig.codec.vocabulary import Vocabulary
 
 # Batches are encoded in blocks of about this many values, which stay in cache.
 BLOCK_VALUES = 1 << 15
+CONTEST_EVERY = 8
 
 
 def _corpus(
@@ -98,12 +99,42 @@ class ActionCodec:
         settings = FitSettings(scheme=scheme, vocab_size=vocab_size, horizon=horizon, **options)
         if not isinstance(profile, Profile):
             profile = Profile.from_dict(profile or {})
-        corpus, journal = _corpus(episodes, profile, tolerance, active, previous), Journal()
-        quantiser, vocabulary = merged.fit(corpus, settings, journal)
-        codec = cls(
-            settings, quantiser, vocabulary, journal.report(corpus, quantiser, vocabulary, settings)
-        )
+        corpus = _corpus(episodes, profile, tolerance, active, previous)
+        if scheme == "search" and len(corpus.episodes) >= CONTEST_EVERY:
+            return cls._contest(corpus, settings)
+        return cls._fit(corpus, settings)
+
+    @classmethod
+    def _fit(cls, corpus: Corpus, settings: FitSettings) -> ActionCodec:
+        journal, family = Journal(), search if settings.scheme == "search" else merged
+        quantiser, vocabulary = family.fit(corpus, settings, journal)
+        report = journal.report(corpus, quantiser, vocabulary, settings)
+        codec = cls(settings, quantiser, vocabulary, report)
         codec.fit_seconds = journal.seconds
+        return codec
+
+    @classmethod
+    def _contest(cls, corpus: Corpus, settings: FitSettings) -> ActionCodec:
+        """Fit `search`, but return `set_bpe` if that is shorter on episodes that neither saw.
+
+        It can be where columns far apart copy each other, which strings do not capture.
+        """
+        kept, spared = corpus.split(CONTEST_EVERY, max(settings.fit_actions, 100_000))
+        codec = cls._fit(kept, settings)
+        rival = replace(settings, scheme="set_bpe", beam=None)
+        rates = {"search": codec._score(spared)["tokens_per_action"]}
+        # A fit without overlapping windows is quick, and settles all but close contests.
+        for frames, margin in ((1, 1.2), (settings.fit_actions, 1.0)):
+            rival = replace(rival, fit_actions=frames)
+            try:
+                rates["set_bpe"] = cls._fit(kept, rival)._score(spared)["tokens_per_action"]
+            except VocabularyTooSmall:  # set_bpe needs atoms for every column
+                break
+            if rates["set_bpe"] >= margin * rates["search"]:
+                break
+        else:
+            codec = cls._fit(corpus, rival)
+        codec.report |= corpus_counts(corpus) | {"contest_tokens_per_action": rates}
         return codec
 
     def save(self, folder: storage.Folder, *, arms: int = 1) -> None:
@@ -208,7 +239,8 @@ class ActionCodec:
 
     @cached_property
     def _parser(self) -> Callable[[Chunks, int], tuple[Ints, Ints, Floats]]:
-        return merged.Parser(self.quantiser, self.vocabulary, self.settings)
+        family = search if self.scheme == "search" else merged
+        return family.Parser(self.quantiser, self.vocabulary, self.settings)
 
     def decode(
         self,
@@ -306,6 +338,13 @@ class ActionCodec:
         """
         return self.quantiser.gaps(np.asarray(decoded, np.float64), np.asarray(wanted, np.float64))
 
+    def velocity(self, earlier: ArrayLike, previous: ArrayLike) -> Floats | None:
+        """The `velocity` argument after two actions [B, D]; None if the fit used none."""
+        if self.profile.boundary != "increment":
+            return None
+        pair = (np.asarray(action, np.float64) for action in (earlier, previous))
+        return self._columns.difference(*pair)
+
     def token_closes(self) -> Ints:
         """How many frames each id closes, [V]; zero in schemes without end-of-frame atoms."""
         return self._closes.copy()
@@ -332,7 +371,9 @@ class ActionCodec:
         previous: Sequence[ArrayLike | None] | None = None,
     ) -> dict[str, Any]:
         """Encode and decode consecutive chunks of `episodes`; report token use and errors."""
-        corpus = Corpus(check_episodes(episodes), self._columns, active, previous)
+        return self._score(Corpus(check_episodes(episodes), self._columns, active, previous))
+
+    def _score(self, corpus: Corpus) -> dict[str, Any]:
         uses = np.zeros(self.vocab_size, np.int64)
         worst, squares, counts = np.zeros((3, self.width))
         frames = 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -67,8 +68,26 @@ class Corpus:
             self.high[at] = np.maximum(self.high[at], by_column.max(axis=1))
         unseen = self.low > self.high
         self.low[unseen] = self.high[unseen] = 0.0
-        self.lengths = np.array([len(actions) for actions, _, _ in self.episodes])
-        self.frames = int(self.lengths.sum())
+
+    @property
+    def lengths(self) -> NDArray[np.int64]:
+        return np.array([len(actions) for actions, _, _ in self.episodes])
+
+    @property
+    def frames(self) -> int:
+        return int(self.lengths.sum())
+
+    def split(self, every: int, frames: int) -> tuple[Corpus, Corpus]:
+        """Set aside one episode in `every`. Each part is thinned to a few times `frames`.
+
+        Both keep this corpus's ranges.
+        """
+        kept, spared = copy(self), copy(self)
+        kept.episodes = [one for index, one in enumerate(self.episodes, 1) if index % every]
+        spared.episodes = self.episodes[every - 1 :: every]
+        kept.episodes = kept.episodes[:: max(1, kept.frames // (4 * frames))]
+        spared.episodes = spared.episodes[:: max(1, 8 * spared.frames // frames)]
+        return kept, spared
 
     def two_level(self, column: int) -> bool:
         """Whether a column only ever takes its lowest and its highest value."""

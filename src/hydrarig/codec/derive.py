@@ -27,6 +27,10 @@ SAMPLE_FRAMES = 30_000
 HANDICAP = np.array([1.15, 1.0, 1.05])
 
 
+class VocabularyTooSmall(ValueError):
+    """The budget does not even hold the atoms."""
+
+
 def complete(
     profile: Profile, width: int, tolerance: ArrayLike | None, constant: NDArray[np.bool_]
 ) -> Profile:
@@ -135,6 +139,14 @@ def _choose_orders(
                 axes.selection[group] = MOMENTUM_LAZY
 
 
+def check_room(settings: FitSettings, least: int, width: int) -> None:
+    if settings.vocab_size < least:
+        raise VocabularyTooSmall(
+            f"vocab_size {settings.vocab_size} is too small: the vocabulary needs at least "
+            f"{least} ids for these {width} columns"
+        )
+
+
 def choose_ranges(corpus: Corpus, axes: Axes, sample: list[Chunks], settings: FitSettings) -> None:
     """Decide which cells of the derived axes get an atom, and number the atoms.
 
@@ -148,11 +160,7 @@ def choose_ranges(corpus: Corpus, axes: Axes, sample: list[Chunks], settings: Fi
     axes.low[moving], axes.high[moving] = -1, 1
     number_atoms(axes, settings.sparse)
     least = int(axes.atoms.sum()) + settings.marks_frames + DIGITS * (axes.overflow == ESCAPE).any()
-    if settings.vocab_size < least:
-        raise ValueError(
-            f"vocab_size {settings.vocab_size} is too small: the vocabulary needs at least "
-            f"{least} ids for these {len(axes)} columns"
-        )
+    check_room(settings, least, len(axes))
     # beyond[side, column, i] counts the cells that are at least i + 2 steps from zero.
     outward = np.stack([counts[:, : WIDEST - 1], counts[:, : WIDEST + 1 : -1]])
     beyond = outward.cumsum(axis=2)[..., ::-1] * np.isin(derived, moving)[:, None]

@@ -83,7 +83,7 @@ def fit(corpus: Corpus, settings: FitSettings, journal: Journal) -> tuple[Quanti
     rules = [np.zeros((0, 3), np.int32)]
     rate = np.count_nonzero(grid >= 0) / frames
     for name, mode, size in _stages(settings, budget):
-        width, reach = len(axes) + settings.marks_frames, settings.lookahead
+        width, reach = len(axes) + settings.marks_frames, settings.reach
         if settings.linear:
             width, reach = 1, width * reach
         with journal.phase(name):
@@ -125,6 +125,6 @@ class Parser:
             trie.parse(grid, *self.tables)
         elif len(self.rules):
             width = cells.shape[2] + settings.marks_frames
-            shape = Shape(merges.UNIFIED, grid.shape[1], width, settings.lookahead)
+            shape = Shape(merges.UNIFIED, grid.shape[1], width, settings.reach)
             merges.replay(grid.reshape(-1), *self.tables, shape)
         return grid, cells, targets

@@ -19,6 +19,15 @@ from hydrarig.codec.vocabulary import Vocabulary
 COUNTED_FRAMES = 1 << 18
 
 
+def corpus_counts(corpus: Corpus) -> dict[str, Any]:
+    return {
+        "trajectories": len(corpus.episodes),
+        "actions": corpus.frames,
+        "active_values": sum(actions.size for actions, _, _ in corpus.episodes),
+        "trajectories_by_width": dict(Counter(str(len(used)) for _, _, used in corpus.episodes)),
+    }
+
+
 class Journal:
     """Collects facts during a fit. Timings are kept apart, as all the rest is repeatable."""
 
@@ -58,15 +67,11 @@ class Journal:
         self, corpus: Corpus, quantiser: Quantiser, vocabulary: Vocabulary, settings: FitSettings
     ) -> dict[str, Any]:
         axes = quantiser.axes
-        widths = Counter(str(len(active)) for _, _, active in corpus.episodes)
         hashes = np.sort(np.concatenate(self._frames))
         return {
-            "trajectories": len(corpus.episodes),
-            "actions": corpus.frames,
-            "active_values": sum(actions.size for actions, _, _ in corpus.episodes),
-            "trajectories_by_width": dict(widths),
+            **corpus_counts(corpus),
             "scheme": settings.scheme,
-            "lookahead": settings.lookahead,
+            "lookahead": settings.reach,
             "boundary": corpus.columns.profile.boundary,
             "orders": {part.name: axes.order[at].tolist() for part, _, at in corpus.columns.parts},
             "bins": (axes.high - axes.low + 1).tolist(),

@@ -22,7 +22,8 @@ class FitSettings:
     vocab_size: int = 4096
     horizon: int
     order: int | None = None
-    lookahead: int = 8
+    lookahead: int | None = None
+    beam: int | None = None
     spatial_size: int | None = None
     fit_actions: int = 300_000
     max_cell_bytes: int = 1 << 29
@@ -34,19 +35,27 @@ class FitSettings:
             "vocab_size": MAX_VOCAB_SIZE,
             "horizon": 1 << 16,
             "lookahead": MAX_LOOKAHEAD,
+            "beam": 256,
             "spatial_size": self.vocab_size,
             "fit_actions": 1 << 25,
             "max_cell_bytes": 1 << 31,
         }
         for name, ceiling in ceilings.items():
             value = getattr(self, name)
-            if value is None and name == "spatial_size":
+            if value is None and name in ("lookahead", "beam", "spatial_size"):
                 continue
             if value is None or not 1 <= value <= ceiling or value % 1:
                 raise ValueError(f"{name} must be a whole number from 1 to {ceiling}, got {value}")
             object.__setattr__(self, name, int(value))
         if self.spatial_size is not None and self.scheme not in ("set_bpe", "sparse_set_bpe"):
             raise ValueError(f"spatial_size is for set_bpe and sparse_set_bpe, not {self.scheme}")
+        if self.beam is not None and self.scheme != "search":
+            raise ValueError(f"beam is for search, not {self.scheme}")
+
+    @property
+    def reach(self) -> int:
+        """The most frames that a token may span."""
+        return self.lookahead or (MAX_LOOKAHEAD if self.scheme == "search" else 8)
 
     @property
     def linear(self) -> bool:

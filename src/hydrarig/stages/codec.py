@@ -35,7 +35,8 @@ class CodecSettings:
     profile: Profile | None
     arms: int
     order: int | None
-    lookahead: int
+    lookahead: int | None
+    beam: int | None
     spatial_size: int | None
     fit_actions: int
     max_cell_bytes: int
