@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from hydrarig.carrier.geometry import Floats
 from hydrarig.carrier.loss import Loss, rendering_loss, target_of
 from hydrarig.carrier.render import Measurements, Rays, Scene, render
 from hydrarig.carrier.schedule import Action
-from hydrarig.carrier.surveys import check_cameras, clean_depth
+from hydrarig.carrier.surveys import check_arrays, check_cameras, clean_depth
 from hydrarig.frames import Frames
 
 
@@ -25,6 +25,8 @@ class Carrier(nn.Module, ABC):
     The write rule is the submodule `writer`, which phase A freezes. A carrier's state is its own
     business, and is never changed in place.
     """
+
+    reads_depth: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -50,6 +52,11 @@ class Carrier(nn.Module, ABC):
         actions = [*self.warmup_actions(len(observed) - len(actions)), *actions]
         written = max((i for i, a in enumerate(actions) if a is not Action.OFF), default=0)
         return self.advance(self.blank(observed[: written + 1], bounds), observed, actions)
+
+    def paired(self, observed: Frames, bounds: Floats | None) -> list[Scene]:
+        """Phase A's scenes: the even frames and the odd frames, each taken in as a warm-up."""
+        halves = (observed[start::2] for start in range(min(len(observed), 2)))
+        return [self.build(self.unroll(half, (), bounds)) for half in halves]
 
     def loss(self, scenes: Sequence[Scene], queries: Frames, index: int) -> list[Loss]:
         """Each scene's loss on one of a survey's queries."""
@@ -119,5 +126,6 @@ class SceneStream:
 
 
 def _checked(frames: Frames) -> Frames:
+    check_arrays(frames)
     check_cameras(frames)
     return clean_depth(frames)

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from hydrarig.carrier.base import Carrier
 from hydrarig.carrier.encoder import Encoder
-from hydrarig.carrier.geometry import EPS, Box, Floats, lengths, project
+from hydrarig.carrier.geometry import EPS, Box, Floats, normalised, project
 from hydrarig.carrier.layers import convolve
 from hydrarig.carrier.render import Scene
 from hydrarig.carrier.schedule import Action
@@ -126,17 +126,11 @@ class FastWeightCarrier(Carrier):
     def advance(
         self, state: FastWeightState, frames: Frames, actions: Sequence[Action]
     ) -> FastWeightState:
-        features, views = self._look(frames, state.box)
         writing = [index for index, action in enumerate(actions) if action is not Action.OFF]
         # Row s selects the frames up to write s; the last row selects them all.
-        upto = features.new_tensor(np.tri(len(frames))[[*writing, -1]])
-        sums, views = (
-            before + (upto @ terms.flatten(1)).unflatten(1, before.shape)
-            for before, terms in (
-                (state.sums, torch.cat([features, features.square()], -1)),
-                (state.views, views),
-            )
-        )
+        upto = np.tri(len(frames))[[*writing, -1]]
+        sums, views = self._look(frames, state.box.place(frames.pose), upto)
+        sums, views = state.sums + sums, state.views + views
         batch = max(BATCH_VALUES // (math.prod(self.grid) * self.hidden), 1)
         sizes = [len(writing[start : start + batch]) for start in range(0, len(writing), batch)]
         *batches, last = sums.split([*sizes, 1])
@@ -147,33 +141,43 @@ class FastWeightCarrier(Carrier):
         return FastWeightState(state.box, last[0], views[-1], fast)
 
     def build(self, state: FastWeightState) -> Scene:
-        lifted = self._lift(state.sums[None], state.views[None])
-        first = F.gelu(self.up[FUSE](lifted.stats))
-        volume, second = self._refine(lifted, first, state.fast[FUSE])
-        rows = self._emit(COMPLETE, lifted, second, state.fast[COMPLETE])
-        fields = self.head(volume.index_add(1, lifted.voxels, rows)[0]).T.unflatten(1, self.grid)
-        logit, colour, log_variance = fields.split([1, 3, 1])
-        log_variance = log_variance[0].clamp(-8, 4)
-        return Scene(logit[0], colour.sigmoid(), log_variance, state.box, self.samples)
+        return self._build(self._lift(state.sums[None], state.views[None]), [state])[0]
 
-    def _look(self, frames: Frames, box: Box) -> tuple[Tensor, Tensor]:
-        """Each view's features [T, N, F], and 1 beside its direction [T, N, 4]; 0 if unseen."""
-        pose = box.place(frames.pose)
+    def paired(self, observed: Frames, bounds: Floats | None) -> list[Scene]:
+        """Both contexts in one batch: at the default size, a pass is mostly overhead."""
+        states = [self.blank(observed[start:], bounds) for start in range(min(len(observed), 2))]
+        pose = np.stack([states[i % 2].box.place(pose) for i, pose in enumerate(observed.pose)])
+        halves = np.arange(len(observed)) % 2 == np.arange(len(states))[:, None]
+        return self._build(self._lift(*self._look(observed, pose, halves)), states)
+
+    def _build(self, lifted: Lifted, states: Sequence[FastWeightState]) -> list[Scene]:
+        fuse, complete = (torch.stack(site) for site in zip(*(state.fast for state in states)))
+        volume, second = self._refine(lifted, F.gelu(self.up[FUSE](lifted.stats)), fuse)
+        volume = volume.index_add(1, lifted.voxels, self._emit(COMPLETE, lifted, second, complete))
+        logit, colour, variance = self.head(volume).mT.unflatten(2, self.grid).split([1, 3, 1], 1)
+        fields = zip(logit.squeeze(1), colour.sigmoid(), variance.squeeze(1).clamp(-8, 4))
+        return [Scene(*field, state.box, self.samples) for field, state in zip(fields, states)]
+
+    def _look(self, frames: Frames, pose: Floats, groups: np.ndarray) -> tuple[Tensor, Tensor]:
+        """A state's sums and views for each of S groups of frames, which are rows of [S, T]."""
         uv, local = project(frames.lens, pose, self._points)
         last = np.array(frames.rgb.shape[2:0:-1], np.float32)[:, None] - 1
         seen = (local[:, 2] > EPS) & ((uv >= 0) & (uv <= last)).all(1)
-        offsets = self._points - pose[:, :3, 3:]
-        directions = offsets * (seen / np.maximum(lengths(offsets), 1e-8))[:, None]
-        views = np.concatenate([seen[:, None], directions], 1)
-        return self.encoder(frames.rgb, uv, seen), torch.from_numpy(views).to(self.places).mT
+        directions = normalised(self._points - pose[:, :3, 3:]) * seen[:, None]
+        each = np.concatenate([seen[:, None], directions], 1)
+        groups = groups.astype(np.float32)
+        views = torch.from_numpy(np.tensordot(groups, each, 1)).to(self.places).mT
+        features = self.encoder(frames.rgb, uv, seen)
+        terms = torch.cat([features, features * features], -1)
+        return torch.tensordot(torch.from_numpy(groups).to(terms), terms, 1), views
 
     def _lift(self, sums: Tensor, views: Tensor) -> Lifted:
-        rows = (views[-1, :, 0] >= 2).nonzero()[:, 0]
+        rows = (views[..., 0] >= 2).any(0).nonzero()[:, 0]
         count, directions = views.index_select(1, rows).split([1, 3], -1)
         share = 1 / count.clamp_min(1)
         mean, square = (sums.index_select(1, rows) * share).chunk(2, -1)
         places = self.places.index_select(0, rows).expand(len(sums), -1, -1)
-        stats = torch.cat([mean, square - mean.square(), count, places, directions * share], -1)
+        stats = torch.cat([mean, square - mean * mean, count, places, directions * share], -1)
         return Lifted(self.chosen[rows], stats, (count >= 2).to(stats))
 
     def _emit(self, site: int, lifted: Lifted, keys: Tensor, fast: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Pinhole cameras and voxel boxes. Arrays of points and rays put their three coordinates first."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,12 +51,25 @@ def transform(matrix: Any, points: Any) -> Any:
     return matrix[..., :3, :3] @ points + matrix[..., :3, 3:]
 
 
+@functools.lru_cache(maxsize=4)
+def pixel_grid(size: tuple[int, ...]) -> Floats:
+    """(u, v, 1) for each pixel of an image of (H, W), [3, H * W]. Shared: do not write to it."""
+    rows, cols = np.indices(size, np.float32).reshape(2, -1)
+    return np.stack([cols, rows, np.ones_like(rows)])
+
+
+def unprojection(lens: Floats, pose: Floats) -> Floats:
+    """The matrices [..., 3, 3] that take (u, v, 1) to a vector along that pixel's ray."""
+    return (pose[..., :3, :3] @ np.linalg.inv(lens)).astype(np.float32)
+
+
 def pixel_rays(lens: Floats, pose: Floats, size: tuple[int, ...]) -> Floats:
     """Unit directions [..., 3, H * W] through the pixels of cameras with images of (H, W)."""
-    pixels = np.ones((3, *size), np.float32)
-    pixels[0], pixels[1] = np.arange(size[1]), np.arange(size[0])[:, None]
-    rays = (pose[..., :3, :3] @ np.linalg.inv(lens)).astype(np.float32) @ pixels.reshape(3, -1)
-    return rays / lengths(rays)[..., None, :]
+    return normalised(unprojection(lens, pose) @ pixel_grid(size))
+
+
+def normalised(vectors: NDArray) -> NDArray:
+    return vectors / np.maximum(lengths(vectors), 1e-8)[..., None, :]
 
 
 def lengths(vectors: NDArray) -> NDArray:

@@ -4,12 +4,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from hydrarig.carrier import winograd
+
 
 def convolve(volume: Tensor, conv: nn.Conv3d) -> Tensor:
     """A 3x3x3 convolution with zero padding, as a batch of 2D ones over stacked slices.
 
     On a CPU, torch sends a single small volume down a path several times slower than this.
     """
+    if winograd.suits(volume):
+        result = winograd.convolve(volume.reshape(-1, *volume.shape[-4:]), conv.weight)
+        return (result + conv.bias).view(*volume.shape[:-1], -1)
     depth = volume.shape[-4]
     padded = F.pad(volume, (0, 0, 0, 0, 0, 0, 1, 1))
     stacked = torch.cat([padded.narrow(-4, shift, depth) for shift in range(3)], -1)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hydrarig.carrier.geometry import Floats
-from hydrarig.carrier.march import march
+from hydrarig.carrier.march import BLOCK, march
 from hydrarig.carrier.render import Rays, Scene, composite
 from hydrarig.frames import Frames
 
@@ -44,11 +44,10 @@ def torch_loss(scene: Scene, rays: Rays, target: Floats) -> Loss:
 
 def fused_loss(scene: Scene, rays: Rays, target: Floats) -> Loss:
     volume = _bordered(scene)
-    image, gradient = _march(volume, scene, rays, target)
-    rgb, depth = errors(image[:3], image[3], torch.from_numpy(target))
+    _, gradient, (rgb, depth) = _march(volume, scene, rays, target)
     # Zero in value, with the kernel's gradient; NaN if the volume is not finite.
-    link = ((volume - volume.detach()) * gradient).sum()
-    return Loss(rgb + depth + link, {"rgb": rgb.item(), "depth": depth.item()})
+    link = torch.dot((volume - volume.detach()).view(-1), torch.from_numpy(gradient).view(-1))
+    return Loss(link + (rgb + depth), {"rgb": rgb, "depth": depth})
 
 
 def rendering_loss(scene: Scene, rays: Rays, target: Floats) -> Loss:
@@ -61,28 +60,29 @@ def colour_and_depth(scene: Scene, lens: Floats, pose: Floats, size: tuple[int, 
     """An image [4, H * W] by the fastest route, without gradients."""
     rays = Rays.cast(scene.box, lens, pose, size)
     if _fuses(scene, rays):
-        return _march(_bordered(scene), scene, rays, np.empty((4, 0), np.float32))[0].numpy()
+        return _march(_bordered(scene), scene, rays, np.empty((4, 0), np.float32))[0]
     rgb, depth = composite(scene, rays)
     return torch.cat([rgb, depth[None]]).cpu().numpy()
 
 
 def _fuses(scene: Scene, rays: Rays) -> bool:
     native = scene.logit.is_cpu and scene.logit.dtype == torch.float32
-    return native and len(rays.near) * scene.samples >= FUSE_FROM
+    return native and rays.number * scene.samples >= FUSE_FROM
 
 
 def _bordered(scene: Scene) -> Tensor:
     return F.pad(scene.radiance().permute(1, 2, 3, 0), (0, 0, 1, 1, 1, 1, 1, 1)).contiguous()
 
 
-def _march(volume: Tensor, scene: Scene, rays: Rays, target: Floats) -> tuple[Tensor, Tensor]:
-    spacing, count = scene.box.spacing, len(rays.near)
-    lines = np.empty((5, count), np.float32)
-    lines[0], lines[1] = rays.near, (rays.far - rays.near) / scene.samples
-    lines[2:] = rays.direction / spacing[:, None]
-    origin = (rays.origin - scene.box.low) / spacing + np.float32(0.5)
-    scales = 1 / np.array([3 * count, max(np.count_nonzero(target[3]), 1)], np.float32)
-    image, gradient = torch.empty(4, count), torch.zeros_like(volume)
-    field, target = volume.detach().numpy(), np.ascontiguousarray(target)
-    march(field, origin, lines, scene.samples, target, scales, image.numpy(), gradient.numpy())
-    return image, gradient
+def _march(
+    volume: Tensor, scene: Scene, rays: Rays, target: Floats
+) -> tuple[Floats, Floats, list[float]]:
+    """The image, the gradient with respect to the volume, and the loss's two terms."""
+    field, density = volume.detach().numpy(), 1 / scene.box.spacing
+    origin = (rays.origin - scene.box.low) * density + 0.5
+    camera = np.column_stack([rays.unprojection, origin, density]).astype(np.float32, order="C")
+    scales = 1 / np.array([3 * rays.number, max(np.count_nonzero(target[3] > 0), 1)], np.float32)
+    image, gradient = np.empty((4, rays.number), np.float32), np.zeros_like(field)
+    sums, target = np.zeros((2, BLOCK), np.float32), np.ascontiguousarray(target)
+    march(field, camera, rays.pixels, scene.samples, target, scales, image, gradient, sums)
+    return image, gradient, sums.sum(1, float).tolist()

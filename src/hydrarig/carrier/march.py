@@ -3,9 +3,9 @@
 It computes what `render.composite` and `loss.errors` do. Every inner loop runs over the rays of a
 block, so that it vectorises, and a block's samples stay in cache until its gradient is written.
 
-`gather` and `scatter` are portable LLVM IR for vector code that numba does not find for itself. In
+`_gather` and `_scatter` are portable LLVM IR for vector code that numba does not find itself. In
 a flat volume of [Z, Y, X, 4], two neighbours along x are one 8-lane vector, so a trilinear lookup
-is four loads. They share this file because numba's cache only notices edits to a kernel's own file.
+is four loads. They share this file because numba's cache notices edits only to a kernel's own.
 """
 
 from collections.abc import Iterator
@@ -60,7 +60,7 @@ _CHANNELS = types.UniTuple(types.float32, 4)
 
 
 @intrinsic
-def gather(typing, volume, corner, row, plane, fx, fy, fz):  # type: ignore[no-untyped-def]
+def _gather(typing, volume, corner, row, plane, fx, fy, fz):  # type: ignore[no-untyped-def]
     """The four channels at fractions (fx, fy, fz) of the cell that starts at `corner`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -77,8 +77,8 @@ def gather(typing, volume, corner, row, plane, fx, fy, fz):  # type: ignore[no-u
 
 
 @intrinsic
-def scatter(typing, volume, corner, row, plane, fx, fy, fz, values):  # type: ignore[no-untyped-def]
-    """The transpose of `gather`: add four values to the cell's corners."""
+def _scatter(typing, volume, corner, row, plane, fx, fy, fz, values):  # type: ignore[no-untyped-def]
+    """The transpose of `_gather`: add four values to the cell's corners."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = ir.VectorType(_FLOAT, 4)(ir.Undefined)
@@ -96,18 +96,19 @@ def scatter(typing, volume, corner, row, plane, fx, fy, fz, values):  # type: ig
 
 
 @njit(fastmath={"contract"}, error_model="numpy")
-def decay(x: np.float32) -> np.float32:
+def _decay(x: np.float32) -> np.float32:
     """exp(-x) for x >= 0, to float32 accuracy, without the libm call that stops vectorisation."""
     x = min(x, f32(40))
-    halvings = np.int32(x * f32(1.442695041) + f32(0.5))
-    r = f32(halvings) * f32(0.6931471806) - x
+    halvings = np.floor(x * f32(1.442695041) + f32(0.5))
+    r = halvings * f32(0.6931471806) - x
     tail = f32(1 / 24) + r * (f32(1 / 120) + r * (f32(1 / 720) + r * f32(1 / 5040)))
     series = f32(1) + r * (f32(1) + r * (f32(1 / 2) + r * (f32(1 / 6) + r * tail)))
-    return series * np.int32((127 - halvings) << 23).view(np.float32)
+    # The exponent's bits are worked out in floats: numba would widen integers, halving the lanes.
+    return series * np.int32((f32(127) - halvings) * f32(2**23)).view(np.float32)
 
 
 @njit(fastmath={"contract"}, error_model="numpy")
-def log1p(x: np.float32) -> np.float32:
+def _log1p(x: np.float32) -> np.float32:
     """log(1 + x) for x in [0, 1], as 2 atanh(x / (2 + x))."""
     s = x / (f32(2) + x)
     q = s * s
@@ -115,39 +116,64 @@ def log1p(x: np.float32) -> np.float32:
     return s * (f32(2) + q * (f32(2 / 3) + q * (f32(2 / 5) + q * tail)))
 
 
+@njit(error_model="numpy")
+def _clip(origin: f32, direction: f32, side: int, near: f32, far: f32) -> tuple[f32, f32]:
+    """Narrow a ray's span to the box along one axis of a bordered volume."""
+    inverse = f32(1) / (direction if direction != 0 else f32(1e-30))
+    first, second = (f32(0.5) - origin) * inverse, (f32(side - 1.5) - origin) * inverse
+    return max(near, min(first, second)), min(far, max(first, second))
+
+
 @njit(cache=True, fastmath={"contract"}, error_model="numpy")
 def march(
     volume: Floats,
-    origin: Floats,
-    rays: Floats,
+    camera: Floats,
+    pixels: Floats,
     samples: int,
     truth: Floats,
     scales: Floats,
     image: Floats,
     gradient: Floats,
+    errors: Floats,
 ) -> None:
-    """Fill image [4, R] with colour and depth; add the loss's gradient unless `truth` is empty.
+    """Fill image [4, R] with colour and depth; add the loss and its gradient if there is `truth`.
 
     volume, gradient: [Z, Y, X, 4], logit and colour inside a border of zeros.
-    origin [3], rays [5, R]: near, step and direction; origin and direction are in voxels.
+    camera: [3, 5], the unprojection of pixels [3, R], the origin in voxels, and voxels per metre.
     truth: [4, R], colour and depth. scales: the weights of a ray's colour and depth errors.
+    errors: [2, BLOCK], partial sums of the two terms.
     """
     depth, height, width, _ = volume.shape
     row, plane = 4 * width, 4 * width * height
     field, field_gradient = volume.reshape(-1), gradient.reshape(-1)
-    ox, oy, oz = origin[0], origin[1], origin[2]
+    ox, oy, oz = camera[0, 3], camera[1, 3], camera[2, 3]
     top_x, top_y, top_z = f32(width - 1.25), f32(height - 1.25), f32(depth - 1.25)
+    colour_scale, depth_scale = scales[0], scales[1]
     scratch = np.empty((samples, 10 * BLOCK), np.float32)
     corners = np.empty((samples, BLOCK), np.int32)
     ray = np.empty(11 * BLOCK, np.float32)
 
-    for start in range(0, rays.shape[1], BLOCK):
-        count = min(BLOCK, rays.shape[1] - start)
+    for start in range(0, pixels.shape[1], BLOCK):
+        start = max(start, 0)  # so that the compiler knows that no index is negative
+        count = min(BLOCK, pixels.shape[1] - start)
         for i in range(11 * BLOCK):
             ray[i] = LIGHT * BLOCK <= i < SUM_R * BLOCK
-        for c in range(5):
+        for c in range(3):
+            along_u, along_v, ahead = camera[c, 0], camera[c, 1], camera[c, 2]
             for i in range(count):
-                ray[c * BLOCK + i] = rays[c, start + i]
+                u, v = pixels[0, start + i], pixels[1, start + i]
+                ray[(DX + c) * BLOCK + i] = along_u * u + along_v * v + ahead
+        sx, sy, sz = camera[0, 4], camera[1, 4], camera[2, 4]
+        for i in range(count):
+            x, y, z = ray[DX * BLOCK + i], ray[DY * BLOCK + i], ray[DZ * BLOCK + i]
+            shrink = f32(1) / np.sqrt(x * x + y * y + z * z)
+            x, y, z = x * shrink * sx, y * shrink * sy, z * shrink * sz
+            near, far = _clip(ox, x, width, f32(0), f32(np.inf))
+            near, far = _clip(oy, y, height, near, far)
+            near, far = _clip(oz, z, depth, near, far)
+            ray[DX * BLOCK + i], ray[DY * BLOCK + i], ray[DZ * BLOCK + i] = x, y, z
+            ray[NEAR * BLOCK + i] = near if far >= near else f32(0)
+            ray[STEP * BLOCK + i] = max(far - near, f32(0)) / f32(samples)
 
         marched = 0
         for j in range(samples):
@@ -165,14 +191,13 @@ def march(
                 corner[i] = iz * plane + iy * row + ix * 4
             for i in range(BLOCK):
                 fx, fy, fz = at[FX * BLOCK + i], at[FY * BLOCK + i], at[FZ * BLOCK + i]
-                logit, red, green, blue = gather(field, corner[i], row, plane, fx, fy, fz)
+                logit, red, green, blue = _gather(field, corner[i], row, plane, fx, fy, fz)
                 at[LOGIT * BLOCK + i], at[RED * BLOCK + i] = logit, red
                 at[GREEN * BLOCK + i], at[BLUE * BLOCK + i] = green, blue
-            lit = 0
             for i in range(BLOCK):
                 logit, step = at[LOGIT * BLOCK + i], ray[STEP * BLOCK + i]
-                small = decay(abs(logit))
-                passed = decay((max(logit, f32(0)) + log1p(small)) * step)
+                small = _decay(abs(logit))
+                passed = _decay((max(logit, f32(0)) + _log1p(small)) * step)
                 sigmoid = (f32(1) if logit > 0 else small) / (f32(1) + small)
                 reached = ray[LIGHT * BLOCK + i]
                 weight = (f32(1) - passed) * reached
@@ -184,10 +209,12 @@ def march(
                 ray[SUM_T * BLOCK + i] += weight * (ray[NEAR * BLOCK + i] + step * tick)
                 light = reached * passed
                 ray[LIGHT * BLOCK + i] = light if light > f32(1e-9) else f32(0)
-                lit |= light > f32(1e-9)
             marched += 1
-            if not lit:
-                break
+            for i in range(count):
+                if ray[LIGHT * BLOCK + i] > 0:
+                    break
+            else:
+                break  # every ray has ended
 
         for c in range(4):
             for i in range(count):
@@ -199,12 +226,14 @@ def march(
         for c in range(3):
             for i in range(count):
                 error = image[c, start + i] - truth[c, start + i]
-                slope = error / np.sqrt(error * error + f32(1e-6))
-                ray[(SUM_R + c) * BLOCK + i] = scales[0] * slope
+                smooth = np.sqrt(error * error + f32(1e-6))
+                errors[0, i] += colour_scale * smooth
+                ray[(SUM_R + c) * BLOCK + i] = colour_scale * error / smooth
         for i in range(count):
-            true = truth[3, start + i]
-            slope = np.sign(image[3, start + i] - true) / max(true, f32(1e-3))
-            ray[SUM_T * BLOCK + i] = scales[1] * slope if true > 0 else f32(0)
+            error, true = image[3, start + i] - truth[3, start + i], truth[3, start + i]
+            scale = depth_scale / max(true, f32(1e-3)) if true > 0 else f32(0)
+            errors[1, i] += scale * abs(error)
+            ray[SUM_T * BLOCK + i] = scale * np.sign(error)
 
         for j in range(marched - 1, -1, -1):
             at, corner, tick = scratch[j], corners[j], f32(j + 0.5)
@@ -224,4 +253,4 @@ def march(
                 fx, fy, fz = at[FX * BLOCK + i], at[FY * BLOCK + i], at[FZ * BLOCK + i]
                 logit, red = at[LOGIT * BLOCK + i], at[RED * BLOCK + i]
                 values = (logit, red, at[GREEN * BLOCK + i], at[BLUE * BLOCK + i])
-                scatter(field_gradient, corner[i], row, plane, fx, fy, fz, values)
+                _scatter(field_gradient, corner[i], row, plane, fx, fy, fz, values)

@@ -8,7 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hydrarig.carrier.geometry import Box, Floats, clip_rays, pixel_rays, transform
+from hydrarig.carrier.geometry import (
+    Box,
+    Floats,
+    clip_rays,
+    normalised,
+    pixel_grid,
+    transform,
+    unprojection,
+)
 
 CHUNK = 2048
 
@@ -42,21 +50,26 @@ class Scene:
 
 
 class Rays(NamedTuple):
-    """R rays from one camera, in a box's coordinates and clipped to it."""
+    """R rays from one camera, in a box's coordinates."""
 
     origin: Floats  # [3]
-    direction: Floats  # [3, R]
-    near: Floats  # [R]
-    far: Floats
+    unprojection: Floats  # [3, 3]
+    pixels: Floats  # [3, R], (u, v, 1)
 
     @classmethod
     def cast(cls, box: Box, lens: Floats, pose: Floats, size: tuple[int, ...]) -> "Rays":
         placed = box.place(pose)
-        origin, direction = placed[:3, 3].copy(), pixel_rays(lens, placed, size)
-        return cls(origin, direction, *clip_rays(origin, direction, box.low, box.high))
+        return cls(placed[:3, 3].copy(), unprojection(lens, placed), pixel_grid(tuple(size)))
+
+    @property
+    def number(self) -> int:
+        return self.pixels.shape[1]
+
+    def directions(self) -> Floats:
+        return normalised(self.unprojection @ self.pixels)
 
     def pick(self, which: slice | np.ndarray) -> "Rays":
-        return Rays(self.origin, self.direction[:, which], self.near[which], self.far[which])
+        return self._replace(pixels=np.ascontiguousarray(self.pixels[:, which]))
 
 
 class Measurements(NamedTuple):
@@ -81,8 +94,10 @@ def sample(fields: Tensor, scene: Scene, rays: Rays) -> tuple[Tensor, Tensor, Te
     Returns each sample's weight [R, S], its distance [R, S] and the other fields there [C, R, S].
     Sample j has weight a_j * prod_{i<j}(1 - a_i), where a = 1 - exp(-softplus(logit) * step).
     """
-    origin, direction, near, far, low, high = (
-        torch.as_tensor(array).to(fields) for array in (*rays, scene.box.low, scene.box.high)
+    line, corners = (rays.origin, rays.directions()), (scene.box.low, scene.box.high)
+    origin, direction, low, high, near, far = (
+        torch.as_tensor(array).to(fields)
+        for array in (*line, *corners, *clip_rays(*line, *corners))
     )
     step = ((far - near) / scene.samples)[:, None]
     distance = near[:, None] + step * (torch.arange(scene.samples).to(fields) + 0.5)
@@ -107,14 +122,14 @@ def render(
     rays = Rays.cast(scene.box, lens, pose, size)
     fields = torch.cat([scene.radiance(), scene.normals(), scene.log_variance[None]])
     parts = []
-    for start in range(0, len(rays.near), chunk):
+    for start in range(0, rays.number, chunk):
         weight, distance, values = sample(fields, scene, rays.pick(slice(start, start + chunk)))
         others = torch.stack([values[6].exp(), distance, torch.ones_like(distance)])
         parts.append((weight * torch.cat([values[:6], others])).sum(-1))
     rgb, normal, uncertainty, depth, visibility = torch.cat(parts, 1).split([3, 3, 1, 1, 1])
     to_world, origin, direction = (
         torch.as_tensor(array).to(fields)
-        for array in (np.linalg.inv(scene.box.from_world), rays.origin, rays.direction)
+        for array in (np.linalg.inv(scene.box.from_world), rays.origin, rays.directions())
     )
     point = transform(to_world, origin[:, None] + direction * depth)
     normal = to_world[:3, :3] @ _unit(normal)

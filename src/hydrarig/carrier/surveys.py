@@ -32,6 +32,17 @@ class Survey(NamedTuple):
     queries: Frames
 
 
+def check_arrays(frames: Frames) -> None:
+    """Refuse frames whose arrays do not fit together: the kernels do not check their indices."""
+    rgb = frames.rgb
+    if rgb.dtype != np.uint8 or rgb.shape[3:] != (3,):
+        raise ValueError(f"rgb must be uint8 [F, H, W, 3], got {rgb.dtype} {rgb.shape}")
+    tails = {"depth": rgb.shape[1:3], "lens": (3, 3), "pose": (4, 4), "ids": ()}
+    for name, tail in tails.items():
+        if (shape := getattr(frames, name).shape) != (len(rgb), *tail):
+            raise ValueError(f"{name} must have shape {(len(rgb), *tail)}, got {shape}")
+
+
 def check_cameras(frames: Frames) -> None:
     """Refuse the first frame whose pose is not rigid or whose lens is not a pinhole's."""
     pose, lens = frames.pose, frames.lens
@@ -57,7 +68,7 @@ def check_cameras(frames: Frames) -> None:
 
 def clean_depth(frames: Frames) -> Frames:
     """Depth that is not a positive, finite number becomes 0, which means invalid."""
-    depth = frames.depth
+    depth = frames.depth.astype(np.float32, copy=False)
     return replace(frames, depth=np.where((depth > 0) & (depth < np.inf), depth, np.float32(0)))
 
 
@@ -85,9 +96,11 @@ class Surveys(Sequence[Survey]):
         *,
         split: str,
         bounds: ArrayLike | None = None,
+        observed_depth: bool = False,
         cache_bytes: int = 0,
     ) -> None:
-        self._episodes, self.layout = episodes, layout
+        """`observed_depth` also asks for depth in the frames that a carrier starts from."""
+        self._episodes, self.layout, self._observed_depth = episodes, layout, observed_depth
         self.bounds = None if bounds is None else np.asarray(bounds, np.float32)
         self._cache: dict[int, Survey] = {}
         self.cached_bytes = 0
@@ -127,6 +140,7 @@ class Surveys(Sequence[Survey]):
                 f"it has {len(frames or ())} frames, but survey asks for {layout.warmup} warm-up "
                 f"+ {layout.stream} stream + {layout.queries} queries"
             )
+        check_arrays(frames)
         check_order(frames)
         check_cameras(frames)
         survey = self._divide(episode.id, frames)
@@ -134,6 +148,19 @@ class Surveys(Sequence[Survey]):
             where = "" if self.bounds is None else " within the scene's bounds"
             frame = survey.queries.ids[usable.argmin()]
             raise ValueError(f"query frame {frame} has no valid depth{where}")
+        if self._observed_depth:
+            # The warm-up alone, and each of phase A's contexts, must be able to place a box.
+            measured = survey.observed.depth.any((1, 2))
+            parts = {
+                "warm-up": measured[: layout.warmup],
+                "even": measured[::2],
+                "odd": measured[1::2],
+            }
+            for name, part in parts.items():
+                if len(part) and not part.any():
+                    raise ValueError(
+                        f"its {name} frames have no valid depth, which this carrier reads"
+                    )
         return survey
 
     def _divide(self, name: str, frames: Frames) -> Survey:

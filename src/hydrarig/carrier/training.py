@@ -86,15 +86,14 @@ class Trainer:
         survey, query = self.surveys[self._episodes[number]], self._queries[number]
         if self.phase.mirror:
             survey = _mirrored(survey, self.surveys.bounds, [self.seed, number])
+        carrier, bounds = self.carrier, self.surveys.bounds
         if self._entries:
-            actions = self._entries[self._trajectories[step]]
-            contexts = {"": survey.observed}
+            actions, contexts = self._entries[self._trajectories[step]], [""]
+            scenes = [carrier.build(carrier.unroll(survey.observed, actions, bounds))]
         else:
-            actions = ()
-            halves = {"even_": survey.observed[0::2], "odd_": survey.observed[1::2]}
-            contexts = {name: frames for name, frames in halves.items() if len(frames)}
-        states = (self.carrier.unroll(c, actions, self.surveys.bounds) for c in contexts.values())
-        losses = self.carrier.loss([self.carrier.build(s) for s in states], survey.queries, query)
+            actions, contexts = (), ["even_", "odd_"]
+            scenes = carrier.paired(survey.observed, bounds)
+        losses = carrier.loss(scenes, survey.queries, query)
         where = f"step {number} (episode {survey.id})"
         return {
             "global_step": number,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -116,6 +116,8 @@ class VoxelCarrier(Carrier):
     A frame that COMPLETE shows without fusing it waits in a cache of `cache` frames, which the
     scene reads over the memory. So the state's size does not depend on the stream's length.
     """
+
+    reads_depth: ClassVar[bool] = True
 
     voxels: int = 8192
     width: int = 16

@@ -33,10 +33,10 @@ def run(
     survey: SurveyLayout,
     seed: int,
 ) -> dict[str, float]:
-    if (surveys := training_surveys(ctx, survey, settings)) is None:
-        return {}
-    held_out = _held_out(ctx, survey, settings)
     carrier = model().to(ctx.device)
+    if (surveys := training_surveys(ctx, carrier, survey, settings)) is None:
+        return {}
+    held_out = _held_out(ctx, carrier, survey, settings)
     card = saved.restore(carrier, ctx.inputs["carrier_pretrain"])
     phase = settings.phase(settings.steps, settings.rate)
     trainer = Trainer(carrier, surveys, phase, seed=seed, schedule=schedule, done=card.steps)
@@ -55,7 +55,9 @@ def run(
     return metrics | _score(ctx, Scorer(carrier, held_out, trajectory, surveys[0]))
 
 
-def _held_out(ctx: Context, survey: SurveyLayout, settings: Settings) -> Surveys | None:
+def _held_out(
+    ctx: Context, carrier: Carrier, survey: SurveyLayout, settings: Settings
+) -> Surveys | None:
     split = settings.score_split
     pack = EpisodePack(ctx.inputs["data"] / "pack", "evaluation")
     if not (episodes := pack.episodes(split)[: settings.score_scenes]):
@@ -63,7 +65,8 @@ def _held_out(ctx: Context, survey: SurveyLayout, settings: Settings) -> Surveys
             f"no scores: {pack.count(split)} {split} scenes, score_scenes={settings.score_scenes}"
         )
         return None
-    return Surveys(episodes, survey, split=split, bounds=pack.meta.get("bounds"))
+    bounds = pack.meta.get("bounds")
+    return Surveys(episodes, survey, split=split, bounds=bounds, observed_depth=carrier.reads_depth)
 
 
 def _score(ctx: Context, scorer: Scorer) -> dict[str, float]:

@@ -1,6 +1,5 @@
 """Phase A of the carrier, and the training loop that phase B shares."""
 
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
@@ -12,6 +11,7 @@ from hydrarig.carrier.training import Phase, Trainer
 from hydrarig.frames import SurveyLayout
 from hydrarig.packs.episodes import EpisodePack
 
+REPORTED_STEPS = 50
 NO_FRAMES = "the data has no posed frames, so there is no carrier to train"
 
 
@@ -41,7 +41,9 @@ class Settings(Shared):
     pretrain_rate: float
 
 
-def training_surveys(ctx: Context, survey: SurveyLayout, settings: Shared) -> Surveys | None:
+def training_surveys(
+    ctx: Context, carrier: Carrier, survey: SurveyLayout, settings: Shared
+) -> Surveys | None:
     """None, with a word to the user and to later stages, if the data has no frames."""
     pack = EpisodePack(ctx.inputs["data"] / "pack")
     if "frames.rgb" not in pack.shapes:
@@ -54,27 +56,19 @@ def training_surveys(ctx: Context, survey: SurveyLayout, settings: Shared) -> Su
         survey,
         split="train",
         bounds=pack.meta.get("bounds"),
+        observed_depth=carrier.reads_depth,
         cache_bytes=settings.cache_megabytes * 2**20,
     )
 
 
-class _RecentLosses(deque[float]):
-    def state_dict(self) -> dict[str, list[float]]:
-        return {"losses": list(self)}
-
-    def load_state_dict(self, state: dict[str, list[float]]) -> None:
-        self.clear()
-        self.extend(state["losses"])
-
-
 def train(ctx: Context, trainer: Trainer, keep_every: int) -> dict[str, float]:
     """Run a phase. Reports the mean loss of its last steps."""
-    carrier, recent = trainer.carrier, _RecentLosses(maxlen=50)
-    steps = trainer.phase.steps
+    carrier, steps = trainer.carrier, trainer.phase.steps
+    recent: list[float] = []
     for step in ctx.steps(steps, model=carrier, optimizer=trainer.optimizer, recent=recent):
         record = trainer.step(step)
         ctx.log(**record)
-        recent.append(record["loss"])
+        recent[:] = [*recent, record["loss"]][-REPORTED_STEPS:]
         if keep_every and (done := record["global_step"] + 1) % keep_every == 0:
             saved.save_weights(carrier, ctx.out / "weights" / f"{done:06}.safetensors")
     return {"loss": fmean(recent)} if recent else {}
@@ -83,10 +77,10 @@ def train(ctx: Context, trainer: Trainer, keep_every: int) -> dict[str, float]:
 def run(
     ctx: Context, model: Callable[[], Carrier], settings: Settings, survey: SurveyLayout, seed: int
 ) -> dict[str, float]:
-    if (surveys := training_surveys(ctx, survey, settings)) is None:
+    carrier = model().to(ctx.device)
+    if (surveys := training_surveys(ctx, carrier, survey, settings)) is None:
         return {}
-    carrier, origin = model().to(ctx.device), ctx.inputs.get("warm_start")
-    if origin is not None:
+    if (origin := ctx.inputs.get("warm_start")) is not None:
         try:
             saved.restore(carrier, origin)
         except ValueError as error:
