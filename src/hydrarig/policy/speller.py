@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, logsigmoid
 
 from hydrarig.codec import ActionCodec, Stream
 from hydrarig.policy.demonstrations import Floats, Indices
@@ -23,6 +24,7 @@ class Decisions(NamedTuple):
     row: Indices  # [N], the chunk
     cursor: Indices  # [N, 2], frame and column
     wanted: Floats  # [N, 2, T, D], the effect that would meet the plan, added or replacing
+    behind: Floats  # [N, 2, D], by how much the two frames before the cursor missed the plan
     legal: NDArray[np.bool_]  # [N, V + 1]
 
 
@@ -43,7 +45,11 @@ class Speller(nn.Module):
         self._table_of, self.tables = self._build_tables()
         self.frame = nn.Embedding(codec.horizon, EMBEDDING)
         self.column = nn.Embedding(codec.width, EMBEDDING)
-        self.net = mlp(context + 2 * EMBEDDING + self.cells, width, 3 * self.cells + EMBEDDING)
+        self.net = mlp(
+            context + 2 * EMBEDDING + self.cells + 2 * codec.width,
+            width,
+            5 * self.cells + EMBEDDING + 1,
+        )
         self.embedding = nn.Parameter(torch.zeros(self.stop + 1, EMBEDDING))
 
     def _build_tables(self) -> tuple[Indices, nn.ModuleList]:
@@ -59,24 +65,48 @@ class Speller(nn.Module):
             table_of.append(known[digest])
         return np.array(table_of), tables
 
-    def forward(self, decisions: Decisions, context: Tensor) -> Tensor:
-        """Logits [N, V + 1], given each decision's context [N, H]."""
-        cursor, wanted, legal = (torch.as_tensor(a, device=context.device) for a in decisions[1:])
-        wanted = wanted.flatten(2)
-        inputs = [context, self.frame(cursor[:, 0]), self.column(cursor[:, 1])]
-        output = self.net(torch.cat([*inputs, wanted[:, 0].asinh() / 2], dim=1))
-        shift, sharpness, bonus = output[:, :-EMBEDDING].unflatten(1, (3, 1, -1)).unbind(1)
-        frames = torch.arange(self.cells, device=context.device) // self.codec.width
-        inside = (frames + cursor[:, :1] < self.codec.horizon)[:, None]
-        aim, precision = wanted + shift, (sharpness.clamp(max=6) - 3).exp() * inside
-        terms = bonus * inside - precision * aim.square(), 2 * precision * aim, -precision
+    def forward(self, decisions: Decisions, context: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits [N, V + 1] and the log-odds [N] of doubting them, given each decision's context [N, H]."""
+        device = context.device
+        cursor, wanted, behind, legal = (torch.as_tensor(a, device=device) for a in decisions[1:])
+        lag, drift = behind[:, 1:], behind.diff(dim=1)
+        gaps = torch.cat([wanted[:, 0], lag, drift], dim=1).flatten(1).asinh() / 2
+        output = self.net(
+            torch.cat([context, self.frame(cursor[:, 0]), self.column(cursor[:, 1]), gaps], dim=1)
+        )
+        cells, query, doubt = output.split([5 * self.cells, EMBEDDING, 1], dim=1)
+        shift, keep_lag, keep_drift, sharpness, bonus = cells.unflatten(
+            1, (5, *wanted.shape[2:])
+        ).unbind(1)
+
+        frames = torch.arange(self.codec.horizon, device=device)[:, None]
+        inside = frames + cursor[:, :1, None] < self.codec.horizon
+        shift = shift - keep_lag.sigmoid() * lag - (keep_drift - 1).sigmoid() * drift * (frames + 1)
+        aim = wanted + shift[:, None]
+        precision = (((sharpness - 3).clamp(max=3)).exp() * inside)[:, None]
+        terms = (
+            (bonus * inside)[:, None] - precision * aim.square(),
+            2 * precision * aim,
+            -precision,
+        )
         coefficients = torch.stack(torch.broadcast_tensors(*terms), dim=1)
-        logits = output[:, -EMBEDDING:] @ self.embedding.T
+
+        logits = query @ self.embedding.T
         tables = self._table_of[decisions.cursor[:, 1]]
         for table in np.unique(tables):
-            rows = torch.as_tensor(np.flatnonzero(tables == table), device=context.device)
+            rows = torch.as_tensor(np.flatnonzero(tables == table), device=device)
             logits.index_add_(0, rows, self.tables[table](coefficients[rows]))
-        return logits.masked_fill(~legal, -torch.inf)
+        return logits.masked_fill(~legal, -torch.inf), doubt[:, 0] - 3
+
+    def surprise(self, decisions: Decisions, context: Tensor, tokens: Indices) -> Tensor:
+        """Each token's negative log-likelihood, [N]. A learned share of the probability is spread
+        over all legal tokens, or one jerk in the data would cost thousands of nats."""
+        logits, doubt = self(decisions, context)
+        nats = cross_entropy(
+            logits, torch.as_tensor(tokens, device=logits.device), reduction="none"
+        )
+        choices = torch.as_tensor(decisions.legal.sum(axis=1), device=logits.device)
+        return -torch.logaddexp(logsigmoid(-doubt) - nats, logsigmoid(doubt) - choices.log())
 
     def spell(self, plan: Floats, previous: Floats, context: Tensor) -> list[list[int]]:
         """The likeliest legal token at each turn, for plans [B, T, D]."""
@@ -88,7 +118,7 @@ class Speller(nn.Module):
             # Escapes spell jumps beyond anything demonstrated.
             decisions.legal[:, self.codec.escape_tokens] = False
             tokens = np.full(len(plan), self.stop)
-            tokens[writing] = self(decisions, context[decisions.row]).argmax(1).cpu().numpy()
+            tokens[writing] = self(decisions, context[decisions.row])[0].argmax(1).cpu().numpy()
             writing &= tokens != self.stop
             stream.push(np.where(writing, tokens, -1))
             for row in np.flatnonzero(writing):
@@ -118,5 +148,7 @@ class Speller(nn.Module):
         replaced = self.codec.gaps(decoded * (self.codec.orders > 0), plan) - self.centre
         wanted = np.stack([added[window], replaced[window]], axis=1)
         wanted *= (frames < self.codec.horizon)[:, None, :, None] / self.unit
+        earlier = cursor[:, :1] - (2, 1)
+        behind = added[window[0], earlier.clip(0)] * (earlier >= 0)[..., None] / self.unit
         legal = np.column_stack([stream.mask(), stream.can_stop])[rows]
-        return Decisions(rows, cursor, wanted.astype(np.float32), legal)
+        return Decisions(rows, cursor, wanted.astype(np.float32), behind.astype(np.float32), legal)

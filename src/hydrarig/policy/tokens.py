@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from hydrarig.carrier.deploy import SceneVolume
 from hydrarig.codec import ActionCodec
@@ -68,9 +67,8 @@ class TokenPolicy(Policy):
         plan, context = self._plan(situation)
         nats = np.zeros(len(rows))
         for decisions, tokens in self.speller.replay(plan, situation.previous, rows):
-            logits = self.speller(decisions, context[decisions.row])
-            chosen = torch.as_tensor(tokens, device=logits.device)
-            nats[decisions.row] += cross_entropy(logits, chosen, reduction="none").cpu().numpy()
+            turn = self.speller.surprise(decisions, context[decisions.row], tokens)
+            nats[decisions.row] += turn.cpu().numpy()
         return nats
 
     def _tensor(self, array: ArrayLike) -> Tensor:
@@ -181,8 +179,7 @@ class _Course:
         decisions, tokens, context = self._pool(index // POOL_STEPS)
         picks = self._rng(3, index).integers(len(tokens), size=(self.size + 1) // 2)
         batch = Decisions(*(field[picks] for field in decisions))
-        logits = self.policy.speller(batch, context[batch.row])
-        return cross_entropy(logits, torch.as_tensor(tokens[picks], device=logits.device))
+        return self.policy.speller.surprise(batch, context[batch.row], tokens[picks]).mean()
 
     def _perceive_all(self) -> Floats:
         if not isinstance(readout := self.policy.readout, Keypoints):
