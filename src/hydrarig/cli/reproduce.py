@@ -67,7 +67,11 @@ def _prepare(run: Run, record: Json, scratch: Store, console: Console) -> Node:
             console.notice(f"{node.name} ran with {versions}, but here it has {installed[module]}")
     code = replace(code, imports=installed)
     scratch.freeze(code)
-    return replace(node, source=code.snapshot_digest)
+    files = {
+        name: file | {"path": str(run.store.imported_input(file["digest"]) or file["path"])}
+        for name, file in node.files.items()
+    }
+    return replace(node, source=code.snapshot_digest, files=files)
 
 
 def _verdict(node: Node, original: Json, outcome: Outcome) -> str:

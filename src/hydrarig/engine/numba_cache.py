@@ -4,6 +4,7 @@ numba judges a cached kernel by the one file on disk that defines it. That serve
 code after an edit to a function or constant that the kernel imports, or during a sweep.
 """
 
+from pathlib import Path
 from typing import Any
 
 from numba.core import caching
@@ -32,4 +33,13 @@ class InTree(_Frozen, caching.InTreeCacheLocator):
 
 
 class UserWide(_Frozen, caching.UserWideCacheLocator):
-    pass
+    @classmethod
+    def from_function(cls, py_func: Any, py_file: str) -> Any:
+        """Also for frozen source whose file is not on this machine, as in an imported run."""
+        if (
+            not Path(py_file).exists()
+            and FrozenCode.active
+            and FrozenCode.active.fingerprint_at(py_file)
+        ):
+            return cls(py_func, py_file)
+        return super().from_function(py_func, py_file)

@@ -97,6 +97,10 @@ class Store:
     def snapshot(self, digest: str) -> Path:
         return self.root / "sources" / f"{digest}.json"
 
+    def imported_input(self, digest: str) -> Path | None:
+        """An outside file or folder that came with an imported run."""
+        return next((self.root / "inputs" / digest).glob("*"), None)
+
     def refs(self, area: str = "stages") -> Iterator[str]:
         for name in children(self.root / area):
             yield from (f"{name}/{key}" for key in children(self.root / area / name))
