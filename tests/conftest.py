@@ -76,3 +76,9 @@ def rig(tmp_path):
 def module_rig(tmp_path_factory):
     """As `rig`, with one store for a whole test module."""
     return Rig(tmp_path_factory.mktemp("rig"))
+
+
+@pytest.fixture(scope="session")
+def session_rig(tmp_path_factory):
+    """As `rig`, with one store for several modules."""
+    return Rig(tmp_path_factory.mktemp("rig"))

@@ -48,6 +48,11 @@ def main(arguments: list[str]) -> int:
         "--pooled", action="store_true", help="a table row for each setting, with its seeds pooled"
     )
     add_comparison(parser)
+    parser.add_argument(
+        "--inputs",
+        action="store_true",
+        help="for a crate: add the outside files that the stages read",
+    )
     parser.add_argument("--license", help="for a crate: the terms on which it may be used")
     args = parser.parse_intermixed_args(arguments)
     out = Path(args.out).expanduser().absolute() if args.out else None
@@ -69,7 +74,10 @@ def main(arguments: list[str]) -> int:
         if kind in _TABLES:
             draft.write_bytes(_table(runs, kind, args))
         elif kind == "crate":
-            write_crate(runs, draft, args.license)
+            for path in write_crate(runs, draft, inputs=args.inputs, licence=args.license):
+                print(
+                    f"left out {path}, which reproducing needs; --inputs adds it", file=sys.stderr
+                )
         else:
             _FOLDERS[kind](runs, draft)
     print(f"wrote {args.out}")

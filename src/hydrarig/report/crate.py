@@ -6,9 +6,10 @@ import zipfile
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
-from hydrarig.engine.digests import inventory
+from hydrarig.engine.digests import content_digest, inventory
 from hydrarig.engine.disk import FORMAT, Json
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.runs import Run, flatten_settings
@@ -22,26 +23,55 @@ _CONTEXT = [f"{_SPECIFICATION}/context", "https://w3id.org/ro/terms/workflow-run
 _TEXT = (".json", ".jsonl", ".yaml", ".txt", ".csv", ".ply", "/log")
 
 
-def write_crate(runs: Sequence[Run], out: Path, licence: str | None = None) -> None:
-    """Every result of `runs`, their records, and the source that they ran."""
+class Member(NamedTuple):
+    path: Path
+    digest: str
+
+
+def write_crate(runs: Sequence[Run], out: Path, *, inputs: bool, licence: str | None) -> list[str]:
+    """Pack the runs with their results and source. Returns the outside inputs that it left out."""
     store = runs[0].store
     records = {ref: _sound(store, ref) for run in runs for ref in run.refs.values()}
-    folders = [f"stages/{ref}" for ref in records] + [f"runs/{run.id}" for run in runs]
-    contents = {
-        folder: {
-            f"{folder}/{name}": digest
-            for name, digest in inventory(store.root / folder, store.cache).items()
-        }
-        for folder in folders
+    places = [f"stages/{ref}" for ref in records] + [f"runs/{run.id}" for run in runs]
+    folders = {place: _members(store, store.root / place, place) for place in places}
+    outside = {
+        f["digest"]: f["path"] for record in records.values() for f in record["files"].values()
     }
-    sources = {}
+    for digest, written in outside.items() if inputs else ():
+        path = store.imported_input(digest) or Path(written)
+        if not path.exists() or content_digest(path, store.cache) != digest:
+            raise UserError(f"{path} is no longer what the runs read; export without --inputs")
+        folders[f"inputs/{digest}"] = _members(store, path, f"inputs/{digest}/{path.name}")
     for digest in dict.fromkeys(record["source"] for record in records.values()):
         store.thaw(digest)
-        sources[_source_name(digest)] = inventory(store.snapshot(digest))[""]
-    files = {
-        name: digest for found in (*contents.values(), sources) for name, digest in found.items()
+        folders.setdefault("sources", {}).update(
+            _members(store, store.snapshot(digest), _source_name(digest))
+        )
+    metadata = {"@context": _CONTEXT, "@graph": _graph(runs, records, folders, licence)}
+    with zipfile.ZipFile(out, "w", strict_timestamps=False) as archive:
+        archive.writestr(METADATA, json.dumps(metadata, indent=1), zipfile.ZIP_DEFLATED)
+        for members in folders.values():
+            for name, member in members.items():
+                # Weights and pictures hardly shrink, and deflating them is slow.
+                method = zipfile.ZIP_DEFLATED if name.endswith(_TEXT) else zipfile.ZIP_STORED
+                archive.write(member.path, name, method)
+    return [] if inputs else list(outside.values())
+
+
+def _members(store: Store, path: Path, place: str) -> dict[str, Member]:
+    """A file, or the files of a folder, by their names in the archive."""
+    return {
+        f"{place}/{name}".removesuffix("/"): Member(path / name, digest)
+        for name, digest in inventory(path, store.cache).items()
     }
 
+
+def _graph(
+    runs: Sequence[Run],
+    records: dict[str, Json],
+    folders: dict[str, dict[str, Member]],
+    licence: str | None,
+) -> list[Json]:
     actions = [entity for ref, record in records.items() for entity in _stage(ref, record, records)]
     actions += [entity for run in runs for entity in _run(run, records)]
     ids = ", ".join(run.id for run in runs[:5]) + ", ..." * (len(runs) > 5)
@@ -54,10 +84,10 @@ def write_crate(runs: Sequence[Run], out: Path, licence: str | None = None) -> N
         "license": licence or "No licence is granted.",
         "version": FORMAT,
         "conformsTo": {"@id": _PROFILE},
-        "hasPart": _links(*(f"{quote(folder)}/" for folder in folders), *sources),
+        "hasPart": _links(*(f"{quote(folder)}/" for folder in folders)),
         "mentions": _links(*(e["@id"] for e in actions if e["@type"] == "CreateAction")),
     }
-    graph = [
+    return [
         {
             "@id": METADATA,
             "@type": "CreativeWork",
@@ -74,17 +104,11 @@ def write_crate(runs: Sequence[Run], out: Path, licence: str | None = None) -> N
                 "name": folder,
                 "hasPart": _links(*map(quote, found)),
             }
-            for folder, found in contents.items()
+            for folder, found in folders.items()
         ),
-        *(_file(store, name, digest) for name, digest in files.items()),
+        *(_file(*item) for members in folders.values() for item in members.items()),
         *{entity["@id"]: entity for entity in actions}.values(),
     ]
-    with zipfile.ZipFile(out, "w", strict_timestamps=False) as archive:
-        text = json.dumps({"@context": _CONTEXT, "@graph": graph}, indent=1, allow_nan=False)
-        archive.writestr(METADATA, text, zipfile.ZIP_DEFLATED)
-        for name in files:  # weights and pictures hardly shrink, and deflating them is slow
-            method = zipfile.ZIP_DEFLATED if name.endswith(_TEXT) else zipfile.ZIP_STORED
-            archive.write(store.root / name, name, method)
 
 
 def _sound(store: Store, ref: str) -> Json:
@@ -105,14 +129,14 @@ def _source_name(digest: str) -> str:
     return f"sources/{digest}.json"
 
 
-def _file(store: Store, name: str, digest: str) -> Json:
+def _file(name: str, member: Member) -> Json:
     return {
         "@id": quote(name),
         "@type": "File",
         "name": name.rpartition("/")[2],
-        "contentSize": str((store.root / name).stat().st_size),
+        "contentSize": str(member.path.stat().st_size),
         "encodingFormat": mimetypes.guess_type(name)[0] or "application/octet-stream",
-        "sha256": digest,
+        "sha256": member.digest,
     }
 
 
@@ -159,7 +183,7 @@ def _stage(ref: str, record: Json, records: dict[str, Json]) -> list[Json]:
             "@id": f"#input/{file['digest']}",
             "@type": "CreativeWork",
             "name": name,
-            "description": f"Read from {file['path']}, and not part of this crate.",
+            "description": f"Read from {file['path']}.",
             "identifier": file["digest"],
         }
         for name, file in record["files"].items()

@@ -10,7 +10,8 @@ import zlib
 from pathlib import Path
 from urllib.parse import unquote
 
-from hydrarig.engine.disk import children
+from hydrarig.engine.digests import content_digest
+from hydrarig.engine.disk import children, sync_tree
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.runs import Run, metrics_of, open_runs, write_run
 from hydrarig.engine.store import Damaged, Store, content_of
@@ -19,7 +20,7 @@ from hydrarig.report.crate import METADATA
 _MEMBER = re.compile(
     r"sources/[0-9a-f]{64}\.json"
     r"|runs/[0-9a-f]{16}/(run\.json|config\.yaml)"
-    r"|stages/\w[\w-]*/[0-9a-f]{64}(/(?!\.\.?(/|\Z))[^/\0]+)+"
+    r"|(inputs|stages/\w[\w-]*)/[0-9a-f]{64}(/(?!\.\.?(/|\Z))[^/\0]+)+"
 )
 _LARGEST_METADATA = 1 << 29
 
@@ -42,6 +43,11 @@ def import_crate(path: Path, store: Store) -> tuple[list[Run], int]:
             _require_agreement(store, staged, ref)
         for name in children(staged.root / "sources"):
             store.freeze(staged.thaw(name.removesuffix(".json")))
+        for digest in children(staged.root / "inputs"):
+            if not store.imported_input(digest):
+                sync_tree(folder := staged.root / "inputs" / digest)
+                (store.root / "inputs").mkdir(exist_ok=True)
+                folder.rename(store.root / "inputs" / digest)
         new = sum(store.publish(ref, staged.result(ref)) for ref in refs)
         for run in runs:
             write_run(store, run.record, lambda run=run: run.config)  # type: ignore[misc]
@@ -82,12 +88,17 @@ def _checked(staged: Store) -> list[Run]:
     for digest in {record["source"] for record in records.values()}:
         if staged.thaw(digest).snapshot_digest != digest:
             raise Damaged(f"the source {digest} belongs to other code")
+    for digest in children(staged.root / "inputs"):
+        if any(
+            content_digest(path) != digest for path in (staged.root / "inputs" / digest).iterdir()
+        ):
+            raise Damaged(f"the input {digest} has changed")
     for run in runs:
         refs = list(run.refs.values())
         if not records.keys() >= set(refs) or not records[refs[-1]]["key"].startswith(run.id):
             raise Damaged(f"run {run.id} lacks a result")
         reported = metrics_of({ref: records[ref] for ref in refs})
-        if json.dumps(run.record["metrics"]) != json.dumps(reported):
+        if json.dumps(run.metrics) != json.dumps(reported):
             raise Damaged(f"the metrics of run {run.id} are not those of its stages")
     for ref, record in records.items():
         for name, key in record["needs"].items():
