@@ -24,7 +24,7 @@ from hydrarig.report.trials import (
 
 ALL_PAIRS_UP_TO = 6
 Values = tuple[str, ...]
-Verdict = Literal["clear", "probable", "within noise", "untested", "same result"]
+Verdict = Literal["clear", "suggestive", "within noise", "untested", "same result"]
 
 
 class Slot(NamedTuple):
@@ -201,7 +201,7 @@ def _differences(levels: list[Level]) -> list[Difference]:
     family = len(tested) if few else math.comb(len(levels), 2)
     for (n, p), adjusted in zip(tested.items(), statistics.holm(list(tested.values()), family)):
         verdict: Verdict = (
-            "clear" if adjusted < ALPHA else "probable" if p < ALPHA else "within noise"
+            "clear" if adjusted < ALPHA else "suggestive" if p < ALPHA else "within noise"
         )
         found[n] = replace(found[n], verdict=verdict)
     return found

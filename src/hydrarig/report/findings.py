@@ -3,13 +3,13 @@
 import math
 from collections import defaultdict
 
-from hydrarig.report.compare import Comparison, Difference, Effect
+from hydrarig.report.compare import ALL_PAIRS_UP_TO, Comparison, Difference, Effect
 from hydrarig.report.statistics import Estimate
 
 _NAMED = 3
 _PHRASES = {
     "clear": "clearly {}",
-    "probable": "probably {}",
+    "suggestive": "perhaps {}",
     "within noise": "within noise of",
     "untested": "{}",
     "same result": "the same result as",
@@ -44,10 +44,16 @@ def headline(comparison: Comparison) -> str:
     best = "lowest" if comparison.lower else "highest"
     if not comparison.factors:
         return f"{metric} is {interval(whole.levels[0].mean)}"
-    tested = [e for e in (*comparison.effects, whole) if e.has("clear", "probable", "within noise")]
+    tested = [
+        e for e in (*comparison.effects, whole) if e.has("clear", "suggestive", "within noise")
+    ]
     if not tested:
         return f"{whole.settings(whole.levels[0])} gave the {best} {metric}"
     if not (telling := [effect for effect in tested if effect.has("clear")]):
+        for effect in tested:
+            if len(effect.levels) <= ALL_PAIRS_UP_TO and effect.has("suggestive"):
+                leader = effect.settings(effect.levels[0])
+                return f"{leader} may give the {best} {metric}; more seeds would tell"
         return f"No setting changed {metric} by clearly more than the noise between seeds"
     effect = telling[0]
     rivals = effect.from_leader
@@ -73,7 +79,7 @@ def findings(comparison: Comparison) -> list[tuple[str, str]]:
     if len(comparison.factors) > 1:
         leader = whole.levels[0]
         sentence = f"{whole.settings(leader)}, at {interval(leader.mean)}"
-        if whole.has("clear", "probable", "within noise"):
+        if whole.has("clear", "suggestive", "within noise"):
             close = sum(d.verdict == "within noise" for d in whole.from_leader.values())
             sentence += f". Within noise of it: {close} of the {len(whole.levels) - 1} others"
         found.append(("best combination", sentence + "."))
