@@ -22,7 +22,6 @@ LAYOUT = SurveyLayout()
         ("lens", (2, 0, 0), 0, "frame 2 has a lens that is not"),
         ("depth", 14, np.nan, "query frame 14 has no valid depth"),
         ("depth", 15, -1, "query frame 15 has no valid depth"),
-        ("depth", 13, 50, "query frame 13 has no valid depth within the scene's bounds"),
         ("depth", np.s_[:4], 0, "its warm-up frames have no valid depth"),
     ],
 )
@@ -46,6 +45,18 @@ def test_a_faulty_index_is_refused(episodes):
     ):
         with pytest.raises(ValueError, match=message):
             Surveys(index, LAYOUT, split="train")
+
+
+def test_views_of_nothing_within_the_bounds_are_left_out(episodes, bounds):
+    index = episodes(3)
+    index[0].frames.depth[12:] = index[1].frames.depth[13] = 50
+    kept = Surveys(index, LAYOUT, split="train", bounds=bounds)
+    assert {s.id: s.queries.ids.tolist() for s in kept} == {
+        "room1": [12, 14, 15],
+        "room2": [12, 13, 14, 15],
+    }
+    with pytest.raises(ValueError, match="no train query sees anything within the bounds"):
+        Surveys(index[:1], LAYOUT, split="train", bounds=bounds)
 
 
 def test_the_cache_is_bounded_and_changes_nothing(episodes):

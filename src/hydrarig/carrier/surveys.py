@@ -84,6 +84,7 @@ def check_order(frames: Frames) -> None:
 
 class Surveys(Sequence[Survey]):
     """With `bounds`, query depth that ends outside them is invalid: it is not part of the scene.
+    Queries that see nothing within the bounds are left out, as are surveys with no other.
 
     The cache keeps the first surveys that fit. Under a shuffled cycle, evicting would only swap
     one future hit for another.
@@ -107,6 +108,7 @@ class Surveys(Sequence[Survey]):
         if not episodes:
             raise ValueError(f"the {split} split has no episodes")
         ids = set()
+        self._kept: list[int] = []
         for index, episode in enumerate(episodes):
             try:
                 if episode.split != split:
@@ -117,21 +119,27 @@ class Surveys(Sequence[Survey]):
             except ValueError as error:
                 raise ValueError(f"episode {episode.id}: {error}") from error
             ids.add(episode.id)
+            if not len(survey.queries):
+                continue
+            self._kept.append(index)
             size = sum(array.nbytes for part in survey[1:] for array in vars(part).values())
             if self.cached_bytes + size <= cache_bytes:
                 self._cache[index] = survey
                 self.cached_bytes += size
+        if not self._kept:
+            raise ValueError(f"no {split} query sees anything within the bounds {bounds}")
 
     def __len__(self) -> int:
-        return len(self._episodes)
+        return len(self._kept)
 
     def __getitem__(self, index: int) -> Survey:  # type: ignore[override]
+        index = self._kept[index]
         if index in self._cache:
             return self._cache[index]
         episode = self._episodes[index]
         frames = episode.frames
         assert frames is not None
-        return self._divide(episode.id, frames)
+        return self._divide(episode.id, clean_depth(frames))
 
     def _checked(self, episode: Entry) -> Survey:
         frames, layout = episode.frames, self.layout
@@ -143,14 +151,13 @@ class Surveys(Sequence[Survey]):
         check_arrays(frames)
         check_order(frames)
         check_cameras(frames)
-        survey = self._divide(episode.id, frames)
-        if not (usable := survey.queries.depth.any((1, 2))).all():
-            where = "" if self.bounds is None else " within the scene's bounds"
-            frame = survey.queries.ids[usable.argmin()]
-            raise ValueError(f"query frame {frame} has no valid depth{where}")
+        frames = clean_depth(frames)
+        measured, queries = np.split(frames.depth.any((1, 2)), [layout.observed])
+        if not queries.all():
+            frame = frames.ids[layout.observed + queries.argmin()]
+            raise ValueError(f"query frame {frame} has no valid depth")
         if self._observed_depth:
             # The warm-up alone, and each of phase A's contexts, must be able to place a box.
-            measured = survey.observed.depth.any((1, 2))
             parts = {
                 "warm-up": measured[: layout.warmup],
                 "even": measured[::2],
@@ -161,18 +168,19 @@ class Surveys(Sequence[Survey]):
                     raise ValueError(
                         f"its {name} frames have no valid depth, which this carrier reads"
                     )
-        return survey
+        return self._divide(episode.id, frames)
 
     def _divide(self, name: str, frames: Frames) -> Survey:
-        frames = clean_depth(frames)
         queries = frames[self.layout.observed :]
         if self.bounds is not None:
-            _drop_outside(queries, self.bounds)
+            queries = _within(queries, self.bounds)
         return Survey(name, frames[: self.layout.observed], queries)
 
 
-def _drop_outside(frames: Frames, bounds: Floats) -> None:
+def _within(frames: Frames, bounds: Floats) -> Frames:
     for depth, lens, pose in zip(frames.depth, frames.lens, frames.pose):
         limits = clip_rays(pose[:3, 3], pixel_rays(lens, pose, depth.shape), *bounds)
         near, far = (limit.reshape(depth.shape) for limit in limits)
         depth *= (depth >= near) & (depth <= far)
+    usable = frames.depth.any((1, 2))
+    return frames if usable.all() else Frames(*(array[usable] for array in vars(frames).values()))

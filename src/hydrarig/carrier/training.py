@@ -83,7 +83,8 @@ class Trainer:
     def step(self, step: int) -> dict[str, Any]:
         """Take the phase's step of this number, from 0, and return its record."""
         number = self.done + step
-        survey, query = self.surveys[self._episodes[number]], self._queries[number]
+        survey = self.surveys[self._episodes[number]]
+        query = self._queries[number] % len(survey.queries)
         if self.phase.mirror:
             survey = _mirrored(survey, self.surveys.bounds, [self.seed, number])
         carrier, bounds = self.carrier, self.surveys.bounds
