@@ -1,6 +1,6 @@
 """Packs: verification against raw SHA-256, importing at two sizes, and random access.
 
-python -m benchmarks.packs [verify] [imports] [access] [--steps 1000000] [--formats csv npz]
+python -m benchmarks.packs [verify] [imports] [access] [scenes] [--formats csv npz]
 """
 
 import argparse
@@ -19,13 +19,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
+from scipy.ndimage import map_coordinates
 
 from hydrarig.frames import Frames
 from hydrarig.packs.episodes import SPLITS, Episode, EpisodePack, PackWriter
 from hydrarig.packs.importers.base import import_pack
 from hydrarig.packs.importers.lerobot import LeRobot
+from hydrarig.packs.importers.nerfstudio import Nerfstudio
 from hydrarig.packs.importers.npz import Npz
 from hydrarig.packs.importers.table import Table
+from hydrarig.packs.importers.tum import Tum
 from hydrarig.packs.verify import verify_pack
 
 LENGTH, WIDTH, BLOCK = 200, 7, 100_000
@@ -33,9 +36,10 @@ IMPORTERS = {"lerobot": LeRobot(), "csv": Table(), "parquet": Table(), "npz": Np
 
 
 def seconds(work):
-    began = time.perf_counter()
+    """Wall and CPU time."""
+    wall, cpu = time.perf_counter(), time.process_time()
     work()
-    return time.perf_counter() - began
+    return time.perf_counter() - wall, time.process_time() - cpu
 
 
 def survey(rng):
@@ -80,12 +84,13 @@ def verify_against_hashing(pack):
         lambda: spread(hash_file, files),
         lambda: spread(hashlib.sha256, blocks),
     ]
-    ours, same, cached = size / 1e6 / np.min([[*map(seconds, works)] for _ in range(9)], 0)
-    print(
-        f"verify {pack.name}: {size / 1e6:.0f} MB at {ours:.0f} MB/s on {cores} cores; "
-        f"{ours / same:.0%} of hashing the files ({same:.0f}), "
-        f"{ours / cached:.0%} of hashing from cache ({cached:.0f})"
-    )
+    best = np.min([[*map(seconds, works)] for _ in range(7)], 0)
+    for clock, (ours, same, cached) in zip((f"wall, {cores} cores", "CPU"), size / 1e6 / best.T):
+        print(
+            f"verify {pack.name} ({clock}): {size / 1e6:.0f} MB at {ours:.0f} MB/s; "
+            f"{ours / same:.0%} of hashing the files ({same:.0f}), "
+            f"{ours / cached:.0%} of hashing from cache ({cached:.0f})"
+        )
 
 
 def tables(steps, nested):
@@ -127,11 +132,10 @@ def write_source(path, kind, steps):
 
 
 def timed_import(kind, source, pack):
-    cpu = time.process_time()
     with contextlib.redirect_stdout(io.StringIO()):
-        wall = seconds(lambda: import_pack(IMPORTERS[kind], source, pack))
+        wall, cpu = seconds(lambda: import_pack(IMPORTERS[kind], source, pack))
     peak = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
-    return wall, time.process_time() - cpu, int(peak) / 1024
+    return wall, cpu, int(peak) / 1024
 
 
 def imports(folder, options):
@@ -144,9 +148,10 @@ def imports(folder, options):
                 with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
                     wall, cpu, peak = fresh.submit(timed_import, kind, source, pack).result()
                 assert verify_pack(pack).counts["steps"] == steps
-            times.append(wall)
+            times.append((wall, cpu))
             print(f"import {kind}: {steps:,} steps in {wall:.2f} s ({cpu:.2f} CPU), {peak:.0f} MiB")
-        print(f"import {kind}: ten times the steps take {times[1] / times[0]:.1f}x")
+        wall, cpu = np.divide(times[1], times[0])
+        print(f"import {kind}: ten times the steps take {wall:.1f}x ({cpu:.1f}x CPU)")
 
 
 def access(folder, _):
@@ -154,7 +159,7 @@ def access(folder, _):
     import h5py
 
     write_pack(folder / "access", 600, 32, True)
-    opening = min(seconds(lambda: EpisodePack(folder / "access")) for _ in range(5))
+    opening = min(seconds(lambda: EpisodePack(folder / "access"))[1] for _ in range(5))
     episodes = EpisodePack(folder / "access").episodes("train")
     with h5py.File(folder / "access.hdf5", "w") as file:
         for number, episode in enumerate(episodes):
@@ -172,14 +177,42 @@ def access(folder, _):
             for number in order:
                 assert [array[()] for array in file[str(number)].values()]
 
-        pairs = [(seconds(from_pack), seconds(from_hdf5)) for _ in range(5)]
+        pairs = [(seconds(from_pack)[1], seconds(from_hdf5)[1]) for _ in range(5)]
     ours, theirs = np.min(pairs, 0) / len(order) * 1e3
-    print(f"open: {opening * 1e3:.2f} ms")
-    print(f"one episode: pack {ours:.3f} ms, h5py {theirs:.3f} ms, ratio {theirs / ours:.1f}")
+    print(f"open: {opening * 1e3:.2f} ms of CPU")
+    print(f"one episode, CPU: pack {ours:.3f} ms, h5py {theirs:.3f} ms, ratio {theirs / ours:.1f}")
+
+
+def reprojection_error(pack):
+    """Metres from a frame's points to the next frame's depth: the median pair's, and pooled."""
+    gaps = []
+    for episode in (episode for split in SPLITS for episode in pack.episodes(split)):
+        frames, names = episode.frames, episode.info["source_frames"]
+        for n in (n for n in range(len(frames) - 1) if names[n] != names[n + 1]):
+            v, u = np.nonzero(frames.depth[n])
+            points = np.stack([u, v, np.ones_like(u)], 1) @ np.linalg.inv(frames.lens[n]).T
+            points *= (frames.depth[n][v, u] / np.linalg.norm(points, axis=1))[:, None]
+            move = np.linalg.inv(frames.pose[n + 1]) @ frames.pose[n]
+            points = points @ move[:3, :3].T + move[:3, 3]
+            points = points[points[:, 2] > 0]
+            at = (points / points[:, 2:] @ frames.lens[n + 1].T).T[1::-1]
+            depth = np.where(frames.depth[n + 1] > 0, frames.depth[n + 1], np.nan)
+            seen = map_coordinates(depth, at, order=1, cval=np.nan)
+            gaps.append(np.abs(seen - np.linalg.norm(points, axis=1)))
+    return np.median([np.nanmedian(gap) for gap in gaps]), np.nanmedian(np.concatenate(gaps))
+
+
+def scenes(folder, _):
+    data = Path(os.environ["HYDRARIG_TEST_DATA"], "scenes")
+    for importer, name in ((Nerfstudio, "hololens"), (Tum, "tum-fr1-rpy")):
+        for size in (128, None):
+            import_pack(importer(image_size=size), data / name, pack := folder / f"{name}{size}")
+            pair, pooled = reprojection_error(EpisodePack(pack, "evaluation"))
+            print(f"{name} at image_size={size}: {pair * 1e3:.1f} mm, pooled {pooled * 1e3:.1f} mm")
 
 
 def main():
-    parts = {part.__name__: part for part in (verify, imports, access)}
+    parts = {part.__name__: part for part in (verify, imports, access, scenes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--steps", type=int, default=1_000_000, help=f"a multiple of {BLOCK}")

@@ -7,6 +7,7 @@ data:
   _target_: hydrarig.packs.importers.nerfstudio.Nerfstudio
   path: ???  # the folder that holds transforms.json, or a folder of such folders
   layout: ${survey}
+  stride: 1  # take every n-th frame
   image_size: 128  # the longer side; null keeps the size
   depth_scale: 0.001  # metres per stored depth unit
   pose_scale: null  # metres per pose unit; null: 1, checked against the depth

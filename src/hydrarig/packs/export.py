@@ -36,7 +36,7 @@ def export_lerobot(pack_folder: Path | str, out_folder: Path | str) -> dict[str,
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
         dataset = _Dataset(Path(scratch) / "dataset", pack)
-        spans = {}
+        spans: dict[str, str] = {}
         for split in SPLITS:
             first = len(dataset.episodes)
             for episode in pack.episodes(split):

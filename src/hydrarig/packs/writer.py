@@ -64,7 +64,7 @@ class PackWriter:
         self.fps = float(fps)
         self.meta = dict(meta or {})  # may be added to until sealing
         self.provenance = dict(provenance or {})
-        self._pending = {split: _Pending() for split in SPLITS}
+        self._pending: dict[str, _Pending] = {split: _Pending() for split in SPLITS}
         self._shards: dict[str, list[int]] = {split: [] for split in SPLITS}
         self._arrays: dict[str, dict[str, Any]] = {}
         self._digests: dict[str, str] = {}

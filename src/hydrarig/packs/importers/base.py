@@ -134,7 +134,7 @@ def import_pack(importer: Importer, path: Path | str, folder: Path | str) -> int
         return job.finish()
 
 
-def unsplit(name: str, group: str | None = None, **content: Any) -> Episode:
+def unsplit(name: str, group: str | None = None, /, **content: Any) -> Episode:
     """An episode that `Import` has yet to place. By default it is a group of its own."""
     return Episode(name, SPLITS[0], name if group is None else group, **content)
 

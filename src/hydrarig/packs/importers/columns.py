@@ -76,7 +76,8 @@ class Spool:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._runs: dict[Any, list[tuple[int, int, np.dtype[Any]]]] = {}
-        self.widths: dict[str, int] = {}
+        self._widths: dict[str, int] = {}
+        self._doubles: set[str] = set()  # fields that some file holds as float64
 
     @classmethod
     @contextmanager
@@ -95,10 +96,11 @@ class Spool:
     def add(self, labels: Sequence[Any], codes: Array, fields: Mapping[str, Array]) -> None:
         """File row i of each field [rows, width] under `labels[codes[i]]`, unless that is None."""
         for name, values in fields.items():
-            if (width := self.widths.setdefault(name, values.shape[1])) != values.shape[1]:
+            if (width := self._widths.setdefault(name, values.shape[1])) != values.shape[1]:
                 raise PackError(
                     f"{name} has {width} values in some rows, {values.shape[1]} in others"
                 )
+        self._doubles.update(name for name, values in fields.items() if values.itemsize == 8)
         kind = np.dtype([(name, v.dtype, v.shape[1:]) for name, v in fields.items()])
         records = np.empty(len(codes), kind)
         order = np.argsort(codes, kind="stable") if (codes[1:] < codes[:-1]).any() else slice(None)
@@ -120,7 +122,10 @@ class Spool:
         names = runs[0].dtype.names or ()
         if any(run.dtype.names != names for run in runs):
             raise PackError(f"episode {episode} is spread over files with different columns")
-        fields = {name: np.concatenate([run[name] for run in runs]) for name in names}
+        fields = {
+            n: np.concatenate([run[n] for run in runs], dtype="f8" if n in self._doubles else "f4")
+            for n in names
+        }
         if any(not np.isfinite(fields[name]).all() for name in ("order", "time") if name in fields):
             raise PackError(f"episode {episode} has a time or step that is not a finite number")
         if "order" in fields and not ((key := fields["order"][:, 0])[1:] >= key[:-1]).all():

@@ -32,7 +32,7 @@ class Metadata:
         if not isinstance(features, dict) or {type(f) for f in features.values()} != {dict}:
             raise PackError("meta/info.json must describe each column under `features`")
         self.features: dict[str, Row] = features
-        self.fps = self.info.get("fps")
+        self.fps: Any = self.info.get("fps")
         if type(self.fps) not in (int, float) or not self.fps > 0:
             raise PackError(f"meta/info.json must give fps as a positive number, got {self.fps!r}")
         self.episodes: dict[int, Row] = {}

@@ -48,7 +48,7 @@ class VideoImporter(Importer):
 
     def film(self, pictures: Iterable[Array | bytes], where: str) -> Array:
         """uint8 [T, H, W, 3] from arrays or encoded images, shrunk one at a time."""
-        frames = []
+        frames: list[Array] = []
         for picture in pictures:
             try:
                 encoded = isinstance(picture, bytes)

@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -41,6 +41,7 @@ class Take:
 @dataclass(frozen=True, kw_only=True)
 class SceneImporter(Importer):
     layout: SurveyLayout = field(default_factory=SurveyLayout)
+    stride: int = 1
     image_size: int | None = 128
     depth_scale: float = 0.001
     pose_scale: float | None = None
@@ -51,7 +52,7 @@ class SceneImporter(Importer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_positive(self, "image_size", "depth_scale", "pose_scale")
+        check_positive(self, "stride", "image_size", "depth_scale", "pose_scale")
 
     @abstractmethod
     def takes(self, root: Path, folder: Path) -> list[Take]: ...
@@ -64,7 +65,9 @@ class SceneImporter(Importer):
         if not found:
             raise PackError(f"neither {path} nor a folder directly in it holds {self.marker}")
         takes = {
-            "/".join([*folder.relative_to(root).parts, *filter(None, [take.name])]): take
+            "/".join([*folder.relative_to(root).parts, *filter(None, [take.name])]): replace(
+                take, views=take.views[:: self.stride]
+            )
             for folder in sorted({file.parent for file in found}, key=natural)
             for take in self.takes(root, folder)
         }
@@ -90,10 +93,11 @@ class SceneImporter(Importer):
             info = {"source_frames": [view.name for view in views], "bounds": world_box(frames)}
             return unsplit(label, group, frames=frames, info=info)
 
+        rate = next(iter(takes.values())).fps
         yield Recording(
             groups=[group for _, group, _, _ in surveys],
             load=load,
-            fps=next(iter(takes.values())).fps or 1.0,  # nothing that reads scenes uses the rate
+            fps=rate / self.stride if rate else 1.0,  # nothing that reads scenes needs a rate
             declared=[take.split for _, _, take, _ in surveys],
         )
 
@@ -105,8 +109,8 @@ class SceneImporter(Importer):
             raise PackError(f"{odd[0]} is not the size of {views[0].colour}")
         pose = np.stack([view.pose for view in views])
         pose[:, :3, 3] *= self.pose_scale or 1
-        floats = (np.array(part, np.float32) for part in (depth, lens, pose))
-        return Frames(np.stack(rgb), *floats, np.arange(len(views)))  # type: ignore[call-arg,arg-type]
+        depths, lenses, poses = (np.array(part, np.float32) for part in (depth, lens, pose))
+        return Frames(np.stack(rgb), depths, lenses, poses, np.arange(len(views)))
 
     def _check_scale(self, views: Sequence[View]) -> None:
         """Refuse poses whose shifts, once rescaled, make the depth maps agree far better."""

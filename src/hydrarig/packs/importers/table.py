@@ -171,6 +171,7 @@ class Table(Importer):
             name
             for name, cells in zip(header, zip(*source.sample))
             if any(looks_numeric(cell) or _BROKEN_NUMBER.fullmatch(cell.strip()) for cell in cells)
+            or (not any(cells) and _having("actions", [name]))
         ]
 
         def batches(
