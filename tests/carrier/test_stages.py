@@ -122,7 +122,7 @@ def test_data_without_frames_has_no_carrier(tmp_path):
 def test_a_schedule_sweep_shares_phase_a_and_deploys(rig, film):
     model = ("carrier.model.voxels=256", "carrier.model.width=4", "carrier.model.samples=8")
     rooms = ("+experiment=hard_survey", "data.episodes=13", "data.image_size=16")
-    off, mixed = rig("-m", *rooms, *model, "carrier.model.blocks=1", *TINY, "schedule=off,mixed")
+    off, mixed = rig("-m", *rooms, *model, *TINY, "schedule=off,mixed")
     first, second = ({s["name"]: s for s in point["stages"]} for point in (off, mixed))
     assert first["carrier_pretrain"]["key"] == second["carrier_pretrain"]["key"]
     assert off["metrics"]["carrier/depth_abs_rel"] == off["metrics"]["carrier/off/depth_abs_rel"]

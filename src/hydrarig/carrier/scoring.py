@@ -1,6 +1,7 @@
 """Held-out scores of a carrier beside four controls, on seen and unseen pixels."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,6 +85,8 @@ class Scorer:
             "off": self._build(survey, [Action.OFF] * len(self.trajectory)),
             "other": self._build(other or self._stranger, self.trajectory),
         }
+        # The borrowed memory is set in this scene's box, or the queries might simply miss it.
+        scenes["other"] = replace(scenes["other"], box=scenes["carrier"].box)
         observed, queries = survey.observed, survey.queries
         cameras = [(*camera, queries.depth.shape[1:]) for camera in zip(queries.lens, queries.pose)]
         truth = np.stack([target_of(queries, query) for query in range(len(queries))])

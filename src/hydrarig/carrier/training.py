@@ -67,7 +67,7 @@ class Trainer:
         self.carrier, self.surveys, self.phase = carrier, surveys, phase
         self.seed, self.done = seed, done
         if phase.mirror and surveys.bounds is None:
-            raise ValueError("mirror reflects scenes within their bounds, and this data has none")
+            raise ValueError("carrier.mirror needs data with bounds to reflect scenes within")
         self._entries = schedule.entries() if schedule else []
         counts = len(surveys), surveys.layout.queries, len(self._entries)
         self._episodes, self._queries, self._trajectories = (
