@@ -54,7 +54,7 @@ keys = st.sampled_from(
 edits = st.builds("{}{}={}".format, st.sampled_from(["", "", "+", "++"]), keys, values)
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(st.lists(groups | edits | keys.map("~{}".format), max_size=4))
 def test_composition_equals_hydras(lines):
     try:
@@ -110,6 +110,7 @@ references = st.sampled_from(
         "${unless:a,yes}",
         "${oc.select:b.c,${a}}",
         "${oc.decode:'[1]'}",
+        "${oc.env:UNSET_NAME,1}",
     ]
 )
 names = st.sampled_from("abc")

@@ -1,4 +1,4 @@
-"""Resolves the interpolations of a plain config tree as OmegaConf does, 50 times sooner.
+"""Resolves the interpolations of a plain config tree as OmegaConf does, without its cost per node.
 
 OmegaConf's parser reads each distinct string once. Whatever is not a reference by key or one of
 the resolvers below is left to OmegaConf itself.
@@ -23,6 +23,7 @@ Select = Callable[[str, list[str]], Any]
 _REFERENCE = re.compile(r"\$\{(\w+(?:\.\w+)*)\}")
 _PASSED_ON = re.compile(r"\$\{(?:omit:|oc\.select:)?([\w.]+)(?:,(.*))?\}")
 _LONGEST_CHAIN = 20
+_INDEPENDENT = ("oc.env", "now")  # resolvers that do not look at the config
 _parse = cache(grammar_parser.parse)
 
 
@@ -103,6 +104,11 @@ def _plain(value: Any) -> Any:
     return value
 
 
+@cache
+def _evaluate_alone(interpolation: str) -> Any:
+    return OmegaConf.create({"value": interpolation}).value
+
+
 class _BeyondShortcut(Exception):
     pass
 
@@ -137,7 +143,7 @@ class _Resolution:
         try:
             if match := _REFERENCE.fullmatch(raw):
                 return self._select(match[1], [])
-            return GrammarVisitor(self._embedded, self._call, None).visit(_parse(raw))
+            return self._evaluate(place, raw)
         except (_BeyondShortcut, KeyError, TypeError, OmegaConfBaseException):
             return self._by_omegaconf(place)
 
@@ -157,24 +163,39 @@ class _Resolution:
             raise _BeyondShortcut
         return self.value(place, node)
 
-    def _embedded(self, key: str, memo: Any) -> Any:
-        value = self._select(key, [])
-        if isinstance(value, dict | list | Unresolved):
+    def _evaluate(self, place: Place, raw: str) -> Any:
+        used = []
+
+        def reference(key: str, memo: Any) -> Any:
+            if dots := len(key) - len(key.lstrip(".")):
+                if dots > len(place):
+                    raise _BeyondShortcut
+                key = ".".join([*map(str, place[:-dots]), key[dots:]])
+            used.append(self._select(key, []))
+            return used[-1]
+
+        def call(name: str, args: tuple[Any, ...], args_str: tuple[str, ...]) -> Any:
+            used.append(self._call(name, args, args_str))
+            return used[-1]
+
+        result = GrammarVisitor(reference, call, None).visit(_parse(raw))
+        # Within text, OmegaConf spells a container with its interpolations unresolved.
+        spelled = isinstance(result, str) and any(isinstance(v, dict | list) for v in used)
+        if spelled or any(isinstance(value, Unresolved) for value in used):
             raise _BeyondShortcut
-        return value
+        return result
 
     def _call(self, name: str, args: tuple[Any, ...], args_str: tuple[str, ...]) -> Any:
         if name in _RESOLVERS:
             return _RESOLVERS[name](self._select, *args)
+        if name in _INDEPENDENT and not is_interpolation(written := ",".join(args_str)):
+            return _evaluate_alone(f"${{{name}:{written}}}")
         if name != "oc.select" or len(args) != 2:
             raise _BeyondShortcut
         try:
-            selected = self._select(args[0], [])
+            return self._select(args[0], [])
         except KeyError:
             return args[1]
-        if isinstance(selected, Unresolved):
-            raise _BeyondShortcut
-        return selected
 
     @cached_property
     def _config(self) -> DictConfig:

@@ -1,0 +1,119 @@
+"""The built-in graph as a whole."""
+
+import json
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from benchmarks.soak import soak_graph
+from hydrarig.launch.compose import CONF, Composer, parse_flags
+
+COMPOSER = Composer(parse_flags([]))
+SMOKE = "+experiment=smoke"
+
+
+def states(point):
+    return {stage["name"]: stage["state"] for stage in point["stages"]}
+
+
+@pytest.fixture(scope="module")
+def smoke(module_rig):
+    (point,) = module_rig(SMOKE)
+    return point
+
+
+def test_smoke_runs_every_stage_once(module_rig, smoke):
+    names = ["data", "codec", "carrier_pretrain", "carrier", "policy", "evaluate"]
+    assert states(smoke) == dict.fromkeys(names, "ran")
+    assert {"evaluate/success", "codec/tokens_per_action", "carrier/depth_abs_rel"} <= smoke[
+        "metrics"
+    ].keys()
+    assert Image.open(Path(smoke["stages"][-1]["path"]) / "rollout.gif").n_frames > 1
+    (again,) = module_rig(SMOKE)
+    assert states(again) == dict.fromkeys(names, "cached")
+    assert again["metrics"] == smoke["metrics"]
+    assert module_rig.raw("verify").returncode == 0
+    assert module_rig.raw("verify", smoke["stages"][0]["path"]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("override", "shared"),
+    [
+        ("carrier=none", {"data", "codec"}),
+        ("schedule=off", {"data", "codec", "carrier_pretrain"}),
+        ("seed=1", {"data", "codec"}),
+        ("codec=bins", {"data", "carrier_pretrain", "carrier"}),
+        ("carrier.steps=5", {"data", "codec", "carrier_pretrain"}),
+    ],
+)
+def test_ablations_share_what_they_have_in_common(module_rig, smoke, override, shared):
+    (point,) = module_rig(SMOKE, override, "dry_run=true")
+    assert {name for name, state in states(point).items() if state == "cached"} == shared
+
+
+def test_an_edit_to_the_policy_changes_no_other_key(rig, smoke):
+    shutil.copytree(CONF, rig.folder / "conf")
+    shutil.copytree(
+        CONF.parent / "src", rig.folder / "src", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    with (rig.folder / "src/hydrarig/policy/tokens.py").open("a") as module:
+        module.write("EDITED = True\n")
+    rig.env["PYTHONPATH"] = str(rig.folder / "src")
+    (point,) = rig(SMOKE, "dry_run=true")
+    pairs = zip(point["stages"], smoke["stages"])
+    assert [new["name"] for new, old in pairs if new["key"] != old["key"]] == ["policy", "evaluate"]
+
+
+@pytest.mark.parametrize("group", ["env", "data", "carrier", "schedule", "codec", "experiment"])
+def test_every_option_of_every_group_composes_and_plans(rig, group):
+    (rig.folder / "input").mkdir()
+    # What only the user can say: where their data is, or which environment is theirs.
+    demands = {option: ["data.path=input"] for option in COMPOSER.options("data")}
+    demands |= {"record": [], "gym": ["env.task=Pendulum-v1"]}
+    batches = {}
+    for option in COMPOSER.options(group):
+        if not option.startswith("profile/"):
+            batches.setdefault(tuple(demands.get(option, [])), []).append(option)
+    for extra, options in batches.items():
+        key = "+experiment" if group == "experiment" else group
+        points = rig("-m", f"{key}={','.join(options)}", *extra, "dry_run=true")
+        assert len(points) >= len(options)
+        assert {point["status"] for point in points} == {"planned"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["carrier=nerf"], ["carrier", "voxel", "none"]),
+        (["policy.steps=many"], ["policy.steps", "whole number"]),
+        (["policy.steps=-1"], ["policy.steps", "at least"]),
+        (["data.episodes=0"], ["data.episodes", "at least"]),
+        (["codec.relative_tolerance=-1"], ["codec.relative_tolerance"]),
+        (["data=lerobot"], ["data.path is required"]),
+        (["data=lerobot", "data.path=~/no such folder"], ["data.path", "existing file or folder"]),
+    ],
+)
+def test_mistakes_name_the_key(rig, arguments, words):
+    message = rig.refusal(*arguments)
+    assert all(word in message for word in words), message
+
+
+def test_random_kills_of_the_graph(tmp_path, smoke):
+    report = soak_graph(tmp_path, kills=5, seed=0)
+    assert report.kills >= 5
+    assert report.mismatches == []
+
+
+def test_the_wheel_holds_the_configs_and_gives_the_same_keys(rig, smoke):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", rig.folder]
+    subprocess.run(build, cwd=CONF.parent, check=True, capture_output=True)
+    with zipfile.ZipFile(next(rig.folder.glob("*.whl"))) as wheel:
+        wheel.extractall(rig.folder / "site")
+    assert (rig.folder / "site/hydrarig/conf/config.yaml").exists()
+    rig.env["PYTHONPATH"] = str(rig.folder / "site")
+    assert json.loads(rig.raw(SMOKE, "dry_run=true", "output=json").stdout)["id"] == smoke["id"]
