@@ -2,9 +2,11 @@ from itertools import product
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
-from hydrarig.report import charts, findings
+from hydrarig.report import charts, findings, terminal
 from hydrarig.report.compare import Comparison
 from hydrarig.report.trials import Trial, lower_is_better, ranked_metrics
 
@@ -104,6 +106,27 @@ def test_diverged_runs_are_counted_aloud():
     assert findings.caveats(found) == [
         "Of 3 runs, these figures leave out 1 without a finite value."
     ]
+
+
+@given(
+    st.dictionaries(
+        st.tuples(*[st.integers(0, 2)] * 4),
+        st.floats(-1e6, 1e6) | st.just(1),
+        min_size=1,
+        max_size=30,
+    )
+)
+def test_any_design_gives_the_same_answer_in_any_order(design):
+    trials = [trial(v, **dict(zip(["a", "b", "env", "seed"], at))) for at, v in design.items()]
+    forward, backward = compare(trials), compare(trials[::-1])
+    means = [
+        {one.name: one.mean.value for one in c.configurations.levels} for c in (forward, backward)
+    ]
+    assert means[0] == pytest.approx(means[1])
+    assert findings.headline(forward) in terminal.summary(forward)
+    assert all(
+        0 <= shade <= 1 for grid in charts.grids(forward) for _, shade in grid.cells.values()
+    )
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@ import csv
 import io
 import json
 import shutil
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -14,6 +16,18 @@ from hydrarig.report import tables
 from hydrarig.report.statistics import Estimate
 
 AWKWARD = ["=SUM(A1)", "@x", "a|b *c* <b>d</b> [e](f) `g` \\", r"\input{x} 5% #1 a_b & $"]
+DEPLOY = """\
+import sys
+sys.modules["hydra"] = None
+from hydrarig.envs.tabletop.reach import Reach
+from hydrarig.frames import SurveyLayout
+from hydrarig.policy.bundle import load
+
+controller, env = load("policy"), Reach()
+state = env.reset(0)
+controller.reset(env.previous_action(), env.survey(SurveyLayout(warmup=4, stream=8, queries=4), 24))
+assert controller.act(state).shape == env.spec.action_shape
+"""
 PROJECT = """\
 import numba
 
@@ -90,6 +104,19 @@ def test_requests_that_cannot_be_met_are_refused_and_leave_nothing(swept):
     assert "has a policy stage" in swept.refusal("export", "--format", "policy", "--out", "all")
     assert "already exists" in swept.refusal("export", "--format", "policy", "--out", "conf")
     assert not [*swept.folder.glob("all*"), *swept.folder.glob(".export*")]
+
+
+def test_a_policy_folder_acts_without_hydra_and_a_pack_becomes_a_lerobot_dataset(rig):
+    (point,) = rig("+experiment=smoke", "target=policy", "codec=bins", "codec.plots=false")
+    export(rig, point["id"][:6], "--format", "policy", "--out", "policy")
+    export(rig, "--format", "lerobot", "--out", "dataset")
+    shutil.rmtree(rig.store)
+    info = json.loads((rig.folder / "dataset" / "meta" / "info.json").read_text())
+    assert (info["codebase_version"], info["total_frames"]) == (
+        "v3.0",
+        point["metrics"]["data/steps"],
+    )
+    subprocess.run([sys.executable, "-c", DEPLOY], cwd=rig.folder, check=True)
 
 
 @pytest.fixture(scope="module")

@@ -83,7 +83,7 @@ def test_the_page_works_in_a_browser(swept, browse):
     page.click(".tabs button:text('fit/loss')")
     assert "lowest fit/loss" in page.inner_text("h1:visible")
     for _ in range(2):
-        page.click("#runs th button:text('fit/success')")
+        page.click("#runs th button:has-text('fit/success')")
     best = max(swept.points, key=lambda point: point["metrics"].get("fit/success", 0))
     assert page.locator("#runs .id").first.inner_text() == best["id"]
     page.fill("#runs input", "seed=1 push")

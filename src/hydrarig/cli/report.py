@@ -23,6 +23,8 @@ def main(arguments: list[str]) -> int:
         raise UserError(f"--out must name a file, but {args.out} is a folder")
     sweep = Sweep(selected_runs(args), args.task)
     comparisons = [sweep.compare(name) for name in args.metric or sweep.metrics[:_METRICS]]
+    if not args.metric and comparisons and comparisons[0].factors:
+        comparisons = [comparison for comparison in comparisons if comparison.factors]
     page = render(sweep, comparisons, args.title)
     write_atomically(out, page.encode(errors="replace").decode())  # file names need not be UTF-8
     if comparisons:

@@ -115,7 +115,7 @@ def _sweep(results: list[Json]) -> str:
     targets = tuple({trial.target + "/" for trial in trials})
     ranked = [name for name in ranked_metrics(trials) if name.startswith(targets)]
     names = [name for trial in trials for name in trial.metrics if name.startswith(targets)]
-    shown = list(dict.fromkeys(ranked + names))[:4]
+    shown = list(dict.fromkeys(ranked + names))[:3]
     rows: list[list[Any]] = [
         [
             result["id"],

@@ -99,6 +99,8 @@ def caveats(comparison: Comparison) -> list[str]:
         notes.append(f"Of {total}, these figures leave out {listed}.")
     if all(level.repeats < 2 for level in comparison.configurations.levels) and comparison.factors:
         notes.append("No result was repeated with another seed, so its noise is unknown.")
+    if any(level.mean.error == 0 for level in comparison.configurations.levels):
+        notes.append("± 0 means that these seeds all gave one value; others may not.")
     if confounded := [effect.name for effect in comparison.effects if not effect.differences]:
         notes.append(f"Never changed alone, so no effect is estimated: {', '.join(confounded)}.")
     return notes

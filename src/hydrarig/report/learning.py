@@ -14,6 +14,7 @@ from hydrarig.engine.attempt import Attempt
 from hydrarig.engine.curves import Axis, read_curves, stretches
 from hydrarig.engine.store import METRICS, Store
 from hydrarig.report.sweep import Variant
+from hydrarig.report.trials import prominence
 
 _LINES = 10
 _TASKS = 6
@@ -63,11 +64,11 @@ def learning(store: Store, stage: str, variants: Sequence[Variant]) -> Learning:
             with suppress(FileNotFoundError, ValueError):  # just published, or damaged
                 size += logs[ref].stat().st_size
                 for name, curve in read_curves(logs[ref]).items():
-                    if len(curve.steps) > 1:
+                    if len(curve.steps) > 1 and not name.endswith("_step"):
                         points = np.array(stretches(curve, _POINTS))[:, :2]
                         found[name, variant.task][legend.index(variant.name)].append(points)
                 drawn += 1
-    names = list(dict.fromkeys(name for name, _ in found))
+    names = sorted(dict.fromkeys(name for name, _ in found), key=prominence)
     order = sorted(found, key=lambda key: (names.index(key[0]), key[1]))[:_CHARTS]
     charts = [_chart(" · ".join(filter(None, key)), found[key]) for key in order]
     return Learning(stage, legend, charts, drawn, len(logs))

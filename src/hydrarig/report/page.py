@@ -36,6 +36,11 @@ def render(sweep: Sweep, comparisons: Sequence[Comparison], title: str | None = 
             title=title or " × ".join(sweep.settings) or f"Run {sweep.runs[0].id}",
             written=time.strftime("%Y-%m-%d %H:%M %Z"),
             sweep=sweep,
+            common=[
+                line
+                for line in sweep.runs[0].overrides
+                if all(line in run.overrides for run in sweep.runs)
+            ],
             revised=REVISION in sweep.settings,
             statuses=Counter(run.status for run in sweep.runs),
             comparisons=comparisons,

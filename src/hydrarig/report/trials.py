@@ -89,6 +89,13 @@ def lower_is_better(metric: str) -> bool:
     return bool(_LOWER_IS_BETTER.search(metric.partition("/")[2].lower()))
 
 
+def prominence(name: str) -> int:
+    """Lower for a name that sounds more like the outcome of an experiment."""
+    words = re.split(r"[/_]", name)
+    fits = (2 * n + (name != word) for n, word in enumerate(_HEADLINES) if word in (name, *words))
+    return min(fits, default=2 * len(_HEADLINES))
+
+
 def ranked_metrics(trials: Sequence[Trial]) -> list[str]:
     """The numeric metrics, likeliest subject of the sweep first.
 
@@ -101,12 +108,7 @@ def ranked_metrics(trials: Sequence[Trial]) -> list[str]:
 
     def rank(name: str) -> tuple[int, int, int, int]:
         stage, _, own = name.partition("/")
-        fits = (
-            2 * place + (own != word)
-            for place, word in enumerate(_HEADLINES)
-            if word in (own, *re.split(r"[/_]", own))
-        )
-        return -targets[stage], own.count("/") > 1, min(fits, default=99), -counts[name]
+        return -targets[stage], own.count("/") > 1, prominence(own), -counts[name]
 
     ordered = sorted(counts, key=rank)
     firsts = {name.partition("/")[0]: name for name in reversed(ordered)}

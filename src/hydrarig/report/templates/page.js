@@ -52,9 +52,12 @@ filter.oninput = () => {
       : row => row.textContent.includes(word);
   });
   const rows = all("tbody tr", runs);
-  for (const row of rows) row.hidden = !tests.every(test => test(row));
-  runs.querySelector("output").value = `${rows.filter(row => !row.hidden).length} shown.`;
+  let matches = 0;
+  for (const row of rows) row.hidden = !tests.every(test => test(row)) || ++matches > runs.dataset.most;
+  runs.querySelector("output").value = `${Math.min(matches, runs.dataset.most)} of ${matches} shown.`;
 };
+runs.querySelector("thead").onclick = filter.oninput; // sorting changes which rows come first
+filter.oninput();
 
 const results = JSON.parse(document.querySelector("#results").textContent);
 runs.querySelector("tbody").onclick = ({ target }) => {
