@@ -57,7 +57,7 @@ class Controller:
             situation = Situation(states, self._past, self._percept)
             rows = self.policy.tokens(situation)
             self.tokens = [len(row) for row in rows]
-            chunks = self.policy.codec.decode(rows, previous=situation.previous)
+            chunks = self.policy.codec.decode(rows, **situation.boundary(self.policy.codec))
             self._queue = list(chunks.swapaxes(0, 1)[: self.execute])
         actions = self._queue.pop(0)
         self._past = np.stack([self._past[:, 1], actions], axis=1)

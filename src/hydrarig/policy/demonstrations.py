@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hydrarig.carrier.deploy import SceneVolume
+from hydrarig.codec import ActionCodec
 from hydrarig.frames import Frames
 from hydrarig.packs.episodes import Episode
 
@@ -26,6 +27,13 @@ class Situation(NamedTuple):
     @property
     def previous(self) -> Floats:
         return self.past[:, -1]
+
+    def boundary(self, codec: ActionCodec) -> dict[str, Any]:
+        """The keywords with which the codec encodes, streams and decodes the next chunk."""
+        return {
+            "previous": self.previous,
+            "velocity": codec.velocity(self.past[:, 0], self.previous),
+        }
 
 
 class Demonstrations:

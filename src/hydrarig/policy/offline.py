@@ -23,15 +23,15 @@ def score_chunks(policy: Policy, data: Demonstrations, steps: Indices) -> list[R
         percepts = np.array([policy.perceive(data.scene(index)) for index in episodes])
     situation = data.situation(steps, percepts[which])
     chunks, happened = data.chunks(steps)
-    previous, codec = situation.previous, policy.codec
-    rows = codec.encode(chunks, previous=previous)
-    guess = codec.decode(policy.tokens(situation), previous=previous)
+    codec, boundary = policy.codec, situation.boundary(policy.codec)
+    rows = codec.encode(chunks, **boundary)
+    guess = codec.decode(policy.tokens(situation), **boundary)
     columns = {
         "steps": happened.sum(axis=1),
         "tokens": np.array([len(row) for row in rows]),
         "nll": policy.surprise(situation, rows),
     }
-    for name, actions in (("error", guess), ("hold_error", previous[:, None])):
+    for name, actions in (("error", guess), ("hold_error", situation.previous[:, None])):
         columns[name] = (abs(actions - chunks) @ data.column_weights).mean(axis=1, where=happened)
     return [
         {

@@ -3,12 +3,17 @@
 Both take features [B, N, C] of N voxels, and the voxels' world positions [B, N, 3].
 """
 
+from collections.abc import Callable
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from hydrarig.carrier.deploy import SceneVolume
+from hydrarig.policy.demonstrations import Floats
 from hydrarig.policy.layers import Standardise, mlp
 
+CANDIDATES, LANDMARKS = 96, 4
 NEIGHBOURS = 128  # voxels round the peak that place a goal exactly
 SHAPE_MAPS = 4
 BINS = 32
@@ -20,24 +25,81 @@ def voxels(scenes: list[SceneVolume]) -> tuple[Tensor, Tensor]:
     return features.mT, torch.stack([scene.points.flatten(0, 2).T for scene in scenes]).mT
 
 
-class Keypoints(nn.Module):
-    """Spatial soft-argmax (Levine et al., 2016), learned end to end from the actions."""
+class Landmarks(nn.Module):
+    """The world positions of whatever, in a scene, foretells how its demonstration ends.
 
-    def __init__(self, channels: int, count: int = 4) -> None:
+    Each candidate is a spatial soft-argmax (Levine et al., 2016) along a random direction of the
+    whitened features, which finds things of an unusual look. Regression then keeps the few that
+    matter, perhaps none. Learning the directions by gradient descent collapses instead.
+    """
+
+    size = 3 * LANDMARKS
+    directions: Tensor
+    kept: Tensor
+
+    def __init__(self, channels: int) -> None:
         super().__init__()
-        self.size = 3 * count
-        self.features, self.points = Standardise(channels), Standardise(3)
-        self.heat = nn.Linear(channels, count, bias=False)
-        # Even attention says the same of every scene, so a useless scene starts out ignored.
-        nn.init.normal_(self.heat.weight, std=0.01)
+        self.places = Standardise(self.size)
+        self.register_buffer("directions", torch.zeros(LANDMARKS, channels))
+        self.register_buffer("kept", torch.zeros(LANDMARKS))
 
-    def fit(self, features: Tensor, points: Tensor) -> None:
-        self.features.fit(features)
-        self.points.fit(points)
+    def fit(
+        self, scene: Callable[[int], SceneVolume], outcomes: Floats, rng: np.random.Generator
+    ) -> Tensor:
+        """Choose by each scene's `outcomes` [E, K]; return what `forward` says of each scene."""
+        sample = voxels([scene(index) for index in range(min(8, len(outcomes)))])[0].flatten(0, 1)
+        variance, axes = torch.linalg.eigh(torch.atleast_2d(sample.T.double().cov()))
+        whiten = axes / (variance + 1e-6 * variance.max() + 1e-12).sqrt()
+        directions = (
+            torch.from_numpy(rng.normal(size=(CANDIDATES, len(axes)))).to(axes) @ whiten.T
+        ).float()
+        places = torch.cat(
+            [_soft_argmax(directions, *voxels([scene(i)])) for i in range(len(outcomes))]
+        )
+        chosen = _foretelling(places.double().cpu().numpy(), outcomes)
+        self.kept[: len(chosen)] = 1
+        chosen += [0] * (LANDMARKS - len(chosen))
+        self.directions.copy_(directions[chosen])
+        self.places.fit(places[:, chosen].flatten(1))
+        return self._percept(places[:, chosen])
 
     def forward(self, features: Tensor, points: Tensor) -> Tensor:
-        weights = ((self.heat.weight / self.features.spread) @ features.mT).softmax(-1)
-        return self.points(weights @ points).flatten(1)
+        return self._percept(_soft_argmax(self.directions, features, points))
+
+    def _percept(self, places: Tensor) -> Tensor:
+        return self.places(places.flatten(1)) * self.kept.repeat_interleave(3)
+
+
+def _soft_argmax(directions: Tensor, features: Tensor, points: Tensor) -> Tensor:
+    """For directions [K, C], the centre [B, K, 3] of the voxels that lie furthest along each."""
+    heat = directions @ features.mT
+    weights = (
+        heat.sub_((heat.amax(-1, keepdim=True) + heat.mean(-1, keepdim=True)) / 2).relu_().square_()
+    )
+    return weights @ points / weights.sum(-1, keepdim=True).clamp(min=1e-12)
+
+
+def _foretelling(places: Floats, outcomes: Floats) -> list[int]:
+    """Forward selection among places [E, K, 3], by the likelihood ratio of linear regressions."""
+    count, candidates, _ = places.shape
+    outcomes = outcomes[:, np.ptp(outcomes, axis=0) > 1e-6].astype(np.float64)
+    # What the luckiest pair of a useless candidate and an outcome gains, with room to spare.
+    chance = np.log(candidates * max(outcomes.shape[1], 1)) + 6
+
+    def misfit(which: list[int]) -> Floats:
+        inputs = np.column_stack([np.ones(count), places[:, which].reshape(count, -1)])
+        left = outcomes - inputs @ np.linalg.lstsq(inputs, outcomes)[0]
+        # The floor keeps a second landmark from being chosen just to polish the first.
+        return np.log(left.var(axis=0) + 0.02 * outcomes.var(axis=0))
+
+    chosen: list[int] = []
+    while len(chosen) < LANDMARKS and (freedom := count - 3 * len(chosen) - 4) > 0:
+        ratios = freedom / 2 * (misfit(chosen) - [misfit([*chosen, k]) for k in range(candidates)])
+        gains = (ratios - chance).clip(0).sum(axis=1)
+        if not gains.any():
+            break
+        chosen.append(int(gains.argmax()))
+    return chosen
 
 
 class GoalFinder(nn.Module):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, logsigmoid
 
 from hydrarig.codec import ActionCodec, Stream
-from hydrarig.policy.demonstrations import Floats, Indices
+from hydrarig.policy.demonstrations import Floats, Indices, Situation
 from hydrarig.policy.effects import EffectTable, cell_scales, token_effects
 from hydrarig.policy.layers import mlp
 
@@ -34,7 +34,8 @@ class Speller(nn.Module):
     A network sets, for each cell ahead, a shift of the plan, a precision λ and a bonus b. A
     token's logit is the sum of b - λ·(its action - the shifted plan)² over the cells it covers,
     plus the usual product with a learned embedding. So rare and long tokens need no examples of
-    their own, and each token makes up for the rounding of those before it.
+    their own, and each token makes up for the rounding of those before it. Where the plan is
+    vague, the shift can instead carry on the way in which the tokens so far have left it.
     """
 
     def __init__(self, codec: ActionCodec, context: int, width: int) -> None:
@@ -66,7 +67,7 @@ class Speller(nn.Module):
         return np.array(table_of), tables
 
     def forward(self, decisions: Decisions, context: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits [N, V + 1] and the log-odds [N] of doubting them, given each decision's context [N, H]."""
+        """Logits [N, V + 1] and the log-odds [N] of doubting them, from contexts [N, H]."""
         device = context.device
         cursor, wanted, behind, legal = (torch.as_tensor(a, device=device) for a in decisions[1:])
         lag, drift = behind[:, 1:], behind.diff(dim=1)
@@ -98,19 +99,24 @@ class Speller(nn.Module):
             logits.index_add_(0, rows, self.tables[table](coefficients[rows]))
         return logits.masked_fill(~legal, -torch.inf), doubt[:, 0] - 3
 
-    def surprise(self, decisions: Decisions, context: Tensor, tokens: Indices) -> Tensor:
-        """Each token's negative log-likelihood, [N]. A learned share of the probability is spread
-        over all legal tokens, or one jerk in the data would cost thousands of nats."""
+    def surprise(
+        self, decisions: Decisions, context: Tensor, tokens: Indices, strict: bool = False
+    ) -> Tensor:
+        """Each token's negative log-likelihood, [N]. Unless `strict`, a learned share of the
+        probability goes to all legal tokens, or one jerk in the data would cost thousands of nats.
+        """
         logits, doubt = self(decisions, context)
         nats = cross_entropy(
             logits, torch.as_tensor(tokens, device=logits.device), reduction="none"
         )
+        if strict:
+            return nats
         choices = torch.as_tensor(decisions.legal.sum(axis=1), device=logits.device)
         return -torch.logaddexp(logsigmoid(-doubt) - nats, logsigmoid(doubt) - choices.log())
 
-    def spell(self, plan: Floats, previous: Floats, context: Tensor) -> list[list[int]]:
+    def spell(self, plan: Floats, situation: Situation, context: Tensor) -> list[list[int]]:
         """The likeliest legal token at each turn, for plans [B, T, D]."""
-        stream = self.codec.stream(previous)
+        stream = self.codec.stream(**situation.boundary(self.codec))
         rows: list[list[int]] = [[] for _ in plan]
         writing = ~stream.done
         while writing.any():
@@ -127,10 +133,10 @@ class Speller(nn.Module):
         return rows
 
     def replay(
-        self, plan: Floats, previous: Floats, rows: list[list[int]]
+        self, plan: Floats, situation: Situation, rows: list[list[int]]
     ) -> Iterator[tuple[Decisions, Indices]]:
         """Turn by turn, the decisions that led to `rows`, and the tokens chosen."""
-        stream = self.codec.stream(previous)
+        stream = self.codec.stream(**situation.boundary(self.codec))
         turns = np.full((len(rows), 1 + max(map(len, rows))), -1)
         for padded, row in zip(turns, rows):
             padded[: len(row) + 1] = [*row, self.stop]

@@ -1,7 +1,7 @@
 """The built-in policy: read the scene, plan a chunk, and spell the plan in tokens."""
 
-from collections.abc import Callable, Iterable
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
+from math import ceil
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from hydrarig.policy.base import Policy, PolicySettings, Sizes
 from hydrarig.policy.demonstrations import Demonstrations, Floats, Indices, Situation
 from hydrarig.policy.layers import Standardise, mlp
 from hydrarig.policy.lesson import Lesson
-from hydrarig.policy.readout import GoalFinder, Keypoints, voxels
+from hydrarig.policy.readout import GoalFinder, Landmarks, voxels
 from hydrarig.policy.speller import Decisions, Speller
 
 SCENES_PER_STEP = 8
@@ -32,17 +32,17 @@ class TokenPolicy(Policy):
                 f"policy.goal must hold indices below the state's size {sizes.state}, "
                 f"got {self.goal}"
             )
-        self.readout: GoalFinder | Keypoints | None = None
+        self.readout: GoalFinder | Landmarks | None = None
         if self.goal:
             self.readout = GoalFinder(sizes.scene_channels, len(self.goal))
         elif sizes.scene_channels:
-            self.readout = Keypoints(sizes.scene_channels)
-        self._percept_size = self.readout.size if self.readout else 0
+            self.readout = Landmarks(sizes.scene_channels)
+        percept_size = self.readout.size if self.readout else 0
         # Past actions are withheld unless needed: copying them is an easy, useless fit.
         self._past_used = int(settings.relative) if sizes.state else 2
         known = sizes.state + self._past_used * codec.width
         inputs, outputs = (
-            known + self._percept_size + 2 * len(self.goal),
+            known + percept_size + 2 * len(self.goal),
             codec.horizon * codec.width,
         )
         self.known, self.goals = Standardise(known), Standardise(len(self.goal))
@@ -60,13 +60,13 @@ class TokenPolicy(Policy):
     @torch.no_grad()
     def tokens(self, situation: Situation) -> list[list[int]]:
         plan, context = self._plan(situation)
-        return self.speller.spell(plan, situation.previous, context)
+        return self.speller.spell(plan, situation, context)
 
     @torch.no_grad()
     def surprise(self, situation: Situation, rows: list[list[int]]) -> NDArray[np.float64]:
         plan, context = self._plan(situation)
         nats = np.zeros(len(rows))
-        for decisions, tokens in self.speller.replay(plan, situation.previous, rows):
+        for decisions, tokens in self.speller.replay(plan, situation, rows):
             turn = self.speller.surprise(decisions, context[decisions.row], tokens)
             nats[decisions.row] += turn.cpu().numpy()
         return nats
@@ -81,7 +81,8 @@ class TokenPolicy(Policy):
     def _origin(self, situation: Situation) -> Floats:
         return situation.previous[:, None] * self.settings.relative
 
-    def _think(self, situation: Situation, percept: Tensor) -> Tensor:
+    def _think(self, situation: Situation) -> Tensor:
+        percept = self._tensor(situation.percept)
         if self.goal:
             gap = (percept - self._tensor(situation.state[:, self.goal])) / self.goals.spread
             # The second view of the gap magnifies its last few per cent.
@@ -90,7 +91,7 @@ class TokenPolicy(Policy):
 
     def _plan(self, situation: Situation) -> tuple[Floats, Tensor]:
         """Continuous actions [B, T, D], and the context [B, H] that they came from."""
-        context = self._think(situation, self._tensor(situation.percept))
+        context = self._think(situation)
         moves = self.planner(context) * self.moves.spread + self.moves.mean
         moves = moves.unflatten(1, (self.codec.horizon, -1)).double()
         return self._origin(situation) + moves.cpu().numpy(), context
@@ -105,53 +106,47 @@ class _Course:
     def __init__(self, policy: TokenPolicy, data: Demonstrations, seed: int) -> None:
         self.policy, self.data, self.seed = policy, data, seed
         self.size = policy.settings.batch_size
-        # The planner is told where each demonstration did end, not where the finder thinks it
-        # will: scenes that mislead the finder then cannot teach the planner to distrust it.
         self.ends = data.states[data.last][:, policy.goal]
+        # With a goal, the planner is told where each demonstration did end, not where the finder
+        # thinks it will: scenes that mislead the finder then cannot teach distrust of it.
+        self.percepts = self.ends
+        if isinstance(policy.readout, GoalFinder):
+            count = min(len(data.last), policy.settings.goal_scenes)
+            self.features, self.points = voxels([data.scene(i) for i in range(count)])
+            policy.readout.fit(self.features, self.points, policy._tensor(self.ends))
+        elif policy.readout is not None:
+            outcomes = np.hstack(
+                [data.states[data.last], data.actions[data.last], data.actions[data.first]]
+            )
+            self.percepts = policy.readout.fit(data.scene, outcomes, self._rng(5, 0)).cpu().numpy()
         situation, moves, _ = self._cut(self._rng(0, 0).integers(len(data), size=FIT_STEPS))
         policy.known.fit(policy._known(situation))
         policy.goals.fit(policy._tensor(self.ends))
         policy.moves.fit(moves)
-        if policy.readout is not None:
-            count = min(len(data.last), policy.settings.goal_scenes if policy.goal else np.inf)
-            self.features, self.points = voxels([data.scene(i) for i in range(int(count))])
-        if isinstance(policy.readout, GoalFinder):
-            policy.readout.fit(self.features, self.points, policy._tensor(self.ends))
-        elif policy.readout is not None:
-            policy.readout.fit(self.features[:32], self.points[:32])
         self._pool = lru_cache(maxsize=1)(self._tokenise)
-        self._percepts = cache(self._perceive_all)
 
     def lessons(self) -> list[Lesson]:
-        policy, settings = self.policy, self.policy.settings
-
-        def lesson(
-            name: str, loss: Callable[[int], Tensor], parts: Iterable[nn.Module], share: float
-        ) -> Lesson:
-            steps, rate = int(np.ceil(share * settings.steps)), settings.learning_rate
-            rate *= {"goal": 4, "plan": 1, "token": 2}[name]
-            return Lesson(name, loss, nn.ModuleList(parts).parameters(), steps=steps, rate=rate)
-
-        planning: list[nn.Module] = [policy.trunk, policy.planner]
-        first = []
-        if isinstance(policy.readout, GoalFinder):
-            first = [
-                lesson("goal", partial(self._goal_loss, policy.readout), [policy.readout], 0.2)
-            ]
-        elif policy.readout is not None:
-            planning.append(policy.readout)
-        return [
-            *first,
-            lesson("plan", self._plan_loss, planning, 1),
-            lesson("token", self._token_loss, [policy.speller], 0.25),
+        policy = self.policy
+        steps, rate = policy.settings.steps, policy.settings.learning_rate
+        planning = [*policy.trunk.parameters(), *policy.planner.parameters()]
+        spelling = policy.speller.parameters()
+        lessons = [
+            Lesson("plan", self._plan_loss, planning, steps=steps, rate=rate),
+            Lesson("token", self._token_loss, spelling, steps=ceil(steps / 4), rate=2 * rate),
         ]
+        if isinstance(finder := policy.readout, GoalFinder):
+            loss = partial(self._goal_loss, finder)
+            lessons.insert(
+                0, Lesson("goal", loss, finder.parameters(), steps=ceil(steps / 5), rate=4 * rate)
+            )
+        return lessons
 
     def _rng(self, use: int, index: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, use, index])
 
     def _cut(self, steps: Indices) -> tuple[Situation, Tensor, Tensor]:
         """Situations, the moves that followed [B, T * D], and which of those happened."""
-        situation = self.data.situation(steps, self.ends[self.data.owner[steps]])
+        situation = self.data.situation(steps, self.percepts[self.data.owner[steps]])
         chunks, happened = self.data.chunks(steps)
         moves = self.policy._tensor(chunks - self.policy._origin(situation)).flatten(1)
         return situation, moves, self.policy._tensor(happened.repeat(chunks.shape[2], axis=1))
@@ -162,30 +157,18 @@ class _Course:
         return finder.loss(self.features[scenes], self.points[scenes], ends)
 
     def _plan_loss(self, index: int) -> Tensor:
-        policy, data, rng = self.policy, self.data, self._rng(2, index)
-        if isinstance(policy.readout, Keypoints):
-            scenes = data.owner[rng.integers(len(data), size=2 * SCENES_PER_STEP)]
-            which = np.arange(self.size) % len(scenes)
-            steps = rng.integers(data.first[scenes[which]], data.last[scenes[which]] + 1)
-            situation, moves, happened = self._cut(steps)
-            percept = policy.readout(self.features[scenes], self.points[scenes])[which]
-        else:
-            situation, moves, happened = self._cut(rng.integers(len(data), size=self.size))
-            percept = policy._tensor(situation.percept)
-        error = policy.planner(policy._think(situation, percept)) - policy.moves(moves)
+        policy, steps = self.policy, self._rng(2, index).integers(len(self.data), size=self.size)
+        situation, moves, happened = self._cut(steps)
+        error = policy.planner(policy._think(situation)) - policy.moves(moves)
         return (error.abs() * happened).mean()
 
     def _token_loss(self, index: int) -> Tensor:
         decisions, tokens, context = self._pool(index // POOL_STEPS)
         picks = self._rng(3, index).integers(len(tokens), size=(self.size + 1) // 2)
         batch = Decisions(*(field[picks] for field in decisions))
-        return self.policy.speller.surprise(batch, context[batch.row], tokens[picks]).mean()
-
-    def _perceive_all(self) -> Floats:
-        if not isinstance(readout := self.policy.readout, Keypoints):
-            return self.ends
-        parts = zip(self.features.split(32), self.points.split(32))
-        return torch.cat([readout(*part) for part in parts]).cpu().numpy()
+        # A head that may doubt itself from the start can give up on a column for good.
+        strict = index < self.policy.settings.steps / 10
+        return self.policy.speller.surprise(batch, context[batch.row], tokens[picks], strict).mean()
 
     @torch.no_grad()
     def _tokenise(self, index: int) -> tuple[Decisions, Indices, Tensor]:
@@ -193,12 +176,12 @@ class _Course:
         policy, data, rng = self.policy, self.data, self._rng(4, index)
         count = min(POOL_CHUNKS, 8 * policy.settings.steps)
         steps = rng.integers(len(data), size=count)
-        situation = data.situation(steps, self._percepts()[data.owner[steps]])
-        rows = policy.codec.encode(data.chunks(steps)[0], previous=situation.previous)
+        situation = data.situation(steps, self.percepts[data.owner[steps]])
+        rows = policy.codec.encode(data.chunks(steps)[0], **situation.boundary(policy.codec))
         plan, context = policy._plan(situation)
         share = POOL_DECISIONS / sum(len(row) + 1 for row in rows)
         turns = []
-        for decisions, tokens in policy.speller.replay(plan, situation.previous, rows):
+        for decisions, tokens in policy.speller.replay(plan, situation, rows):
             kept = rng.random(len(tokens)) < share
             turns.append([field[kept] for field in (*decisions, tokens)])
         *fields, tokens = map(np.concatenate, zip(*turns))
