@@ -107,10 +107,10 @@ def soak_graph(folder: Path, kills: int, seed: int) -> Report:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200, help="three in four go to the graph")
+    parser.add_argument("--kills", type=int, default=200, help="half go to the built-in graph")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    user_kills = args.kills // 4
+    user_kills = args.kills // 2
     for run, kills in ((soak_user_stage, user_kills), (soak_graph, args.kills - user_kills)):
         with tempfile.TemporaryDirectory() as folder:
             report = run(Path(folder), kills, args.seed)

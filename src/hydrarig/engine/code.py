@@ -17,7 +17,7 @@ from hydrarig.engine.libraries import providers
 from hydrarig.engine.syntax import Summary, absolute, summarise_source
 
 _ENGINE_PACKAGES = ("cli", "engine", "launch", "report")
-_CACHED_SUMMARIES = 4000
+_CACHED_SUMMARIES = 2000
 ABSENT = "absent"
 
 
@@ -82,16 +82,19 @@ class CodeIndex:
 
     def __init__(self, cache: Path | None = None, frozen: dict[str, Source] | None = None) -> None:
         self._cache = cache and cache / "syntax.json"
-        self._summaries = read_cache(self._cache) if self._cache else {}
-        self._summaries_read = len(self._summaries)
+        self._unsaved = False
         self._sources: dict[str, Source | None] = dict(frozen or {})
         self._libraries: dict[str, dict[str, str]] = {}
         self._closures: dict[frozenset[str], Code] = {}
 
+    @cached_property
+    def _summaries(self) -> Json:
+        return read_cache(self._cache) if self._cache else {}
+
     def save(self) -> None:
-        if self._cache and len(self._summaries) > self._summaries_read:
+        if self._cache and self._unsaved:
             write_cache(self._cache, dict(list(self._summaries.items())[-_CACHED_SUMMARIES:]))
-            self._summaries_read = len(self._summaries)
+            self._unsaved = False
 
     def source(self, module: str) -> Source | None:
         """The module, if it is first-party or a user's."""
@@ -120,6 +123,7 @@ class CodeIndex:
             return Summary(hashlib.sha256(Path(source.path or "").read_bytes()).hexdigest(), [])
         raw = hashlib.sha256(source.text.encode()).hexdigest()
         if raw not in self._summaries:
+            self._unsaved = True
             try:
                 self._summaries[raw] = summarise_source(source.text, source.path or "")
             except SyntaxError:

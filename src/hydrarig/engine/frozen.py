@@ -16,6 +16,7 @@ from typing import Any
 from hydrarig.engine.code import Code, CodeIndex, Source, is_engine, package_of, read_source
 from hydrarig.engine.disk import digest_of
 from hydrarig.engine.errors import UserError
+from hydrarig.engine.store import Store
 from hydrarig.engine.syntax import absolute
 
 _WRITING = os.O_WRONLY | os.O_RDWR
@@ -41,16 +42,18 @@ class FrozenCode(MetaPathFinder):
 
     active: "FrozenCode | None" = None
 
-    def __init__(self, code: Code, store: Path) -> None:
+    def __init__(self, code: Code, store: Store) -> None:
         self._code = code
-        self._index = CodeIndex(frozen=code.sources)
+        self._index = CodeIndex(store.cache, frozen=code.sources)
         self._unforeseen: dict[str, str] = {}
         self._module_at: dict[str, str] = {}
         self._accounted = {source.path for source in code.sources.values()}
         roots = {
             sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")
         }
-        self._ignored = tuple(f"{root}/" for root in (*roots, store, Path(__file__).parents[1]))
+        self._ignored = tuple(
+            f"{root}/" for root in (*roots, store.root, Path(__file__).parents[1])
+        )
         self._finding = False
 
     def install(self) -> None:

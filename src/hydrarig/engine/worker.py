@@ -62,7 +62,7 @@ def run_stage(job: Job, on_progress: Callable[[int, int], None]) -> str:
     started = time.time()
     on_flush = _event_writer(job, attempt.out) if job.tensorboard else lambda: None
     code = store.thaw(node.source)
-    frozen = FrozenCode(code, store.root)
+    frozen = FrozenCode(code, store)
     frozen.install()
     inputs, digests = _checked_inputs(job)
     context = Context(
@@ -126,7 +126,7 @@ def first_refusal(store: Store, sources: list[str], checks: list[Json]) -> tuple
     """Import each check's `_target_`, and build it if it has `arguments`. Says which one fails."""
     codes = [store.thaw(digest) for digest in sources]
     merged = {name: source for code in codes for name, source in code.sources.items()}
-    FrozenCode(Code({}, {}, merged, frozenset()), store.root).install()
+    FrozenCode(Code({}, {}, merged, frozenset()), store).install()
     _send_output_to(Path(os.devnull))
     for number, check in enumerate(checks):
         try:

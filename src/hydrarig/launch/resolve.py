@@ -45,7 +45,7 @@ def register_resolvers() -> None:
         def call(*arguments: Any, _root_: DictConfig) -> Any:
             def select(key: str, without: list[str]) -> Any:
                 node = OmegaConf.select(_root_, key, throw_on_missing=True)
-                if not isinstance(node, DictConfig):
+                if not (without and isinstance(node, DictConfig)):
                     return node
                 kept = {name: node[name] for name in node if name not in without}
                 return OmegaConf.create(_plain(kept))
@@ -142,12 +142,12 @@ class _Resolution:
             return [self.value((*place, number), item) for number, item in enumerate(raw)]
         try:
             if match := _REFERENCE.fullmatch(raw):
-                return self._select(match[1], [])
+                return self._select(match[1], [], strict=False)
             return self._evaluate(place, raw)
         except (_BeyondShortcut, KeyError, TypeError, OmegaConfBaseException):
             return self._by_omegaconf(place)
 
-    def _select(self, key: str, without: list[str]) -> Any:
+    def _select(self, key: str, without: list[str], strict: bool = True) -> Any:
         """Raises KeyError if the key is certainly absent."""
         if not _REFERENCE.fullmatch(f"${{{key}}}"):
             raise _BeyondShortcut
@@ -161,7 +161,9 @@ class _Resolution:
             return {k: self.value((*place, k), v) for k, v in node.items() if k not in without}
         if without and node is not None:
             raise _BeyondShortcut
-        return self.value(place, node)
+        if isinstance(selected := self.value(place, node), Unresolved) and strict:
+            raise _BeyondShortcut
+        return selected
 
     def _evaluate(self, place: Place, raw: str) -> Any:
         used = []
@@ -180,8 +182,7 @@ class _Resolution:
 
         result = GrammarVisitor(reference, call, None).visit(_parse(raw))
         # Within text, OmegaConf spells a container with its interpolations unresolved.
-        spelled = isinstance(result, str) and any(isinstance(v, dict | list) for v in used)
-        if spelled or any(isinstance(value, Unresolved) for value in used):
+        if isinstance(result, str) and any(isinstance(value, dict | list) for value in used):
             raise _BeyondShortcut
         return result
 
