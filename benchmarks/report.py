@@ -84,7 +84,7 @@ def fill(folder: Path, widths: int, steps: int) -> Path:
 
 
 def in_browser(page: Path) -> list[float]:
-    """Wall seconds to load the page, and to sort and to filter its runs, each with its layout."""
+    """CPU seconds of the page's thread to load it, and to sort and to filter its runs."""
     from playwright.sync_api import sync_playwright
 
     flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
@@ -95,13 +95,16 @@ def in_browser(page: Path) -> list[float]:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
         tab = browser.new_context(offline=True).new_page()
-        moments = [time.monotonic()]
+        meter = tab.context.new_cdp_session(tab)
+        meter.send("Performance.enable", {"timeDomain": "threadTicks"})
         tab.goto(page.as_uri(), timeout=0)
+        spent = [0.0]
         for action in ["", *actions]:
-            tab.evaluate(f"() => {{ {action}; return document.body.offsetHeight }}")
-            moments.append(time.monotonic())
+            tab.evaluate(f"() => {{ {action}; return document.body.offsetHeight }}")  # lays it out
+            metrics = meter.send("Performance.getMetrics")["metrics"]
+            spent += [metric["value"] for metric in metrics if metric["name"] == "ThreadTime"]
         browser.close()
-    return np.diff(moments).round(2).tolist()
+    return np.diff(spent).round(2).tolist()
 
 
 def time_reports(folder: Path) -> None:
@@ -112,7 +115,7 @@ def time_reports(folder: Path) -> None:
             print(f"  {verb}:", *np.round(hydrarig(verb, "--store", store, "--out", out), 2))
         print(f"  the page: {page.stat().st_size / 1e6:.1f} MB")
         if shutil.which("chromium"):
-            print("  load, sort and filter in Chromium, wall seconds:", *in_browser(page))
+            print("  load, sort and filter in Chromium, CPU seconds:", *in_browser(page))
     sweep = [*report_lab.arguments(folder), "-m", "optimizer=sgd,adam,lion,muon", "width=1,2"]
     times = [hydrarig(*sweep, "seed=0,1,2", f"store={folder / 'small'}") for _ in range(4)]
     print("a finished sweep of 24 points, with its comparison:", *np.min(times, axis=0).round(2))

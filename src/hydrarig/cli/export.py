@@ -129,7 +129,9 @@ def _policy(runs: list[Run], out: Path) -> None:
     run = _sole(runs, "policy")
     if "codec" not in run.refs:
         raise UserError(f"run {run.id} has no codec stage; export the run that trained its policy")
-    stages = {name: run.path(name) for name in ("policy", "codec", "carrier") if name in run.refs}
+    stages: dict[str, Path] = {
+        name: run.path(name) for name in run.refs if name in ("policy", "codec", "carrier")
+    }
     from hydrarig.policy import bundle  # imports torch
 
     bundle.export(out, stages, run.config)

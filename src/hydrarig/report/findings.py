@@ -43,7 +43,8 @@ def headline(comparison: Comparison) -> str:
     metric, whole = comparison.metric, comparison.configurations
     best = "lowest" if comparison.lower else "highest"
     if not comparison.factors:
-        return f"{metric} is {interval(whole.levels[0].mean)}"
+        over = f", on average over {len(comparison.tasks)} tasks" if comparison.task else ""
+        return f"{metric} is {interval(whole.levels[0].mean)}{over}"
     tested = [
         e for e in (*comparison.effects, whole) if e.has("clear", "suggestive", "within noise")
     ]
@@ -92,7 +93,7 @@ def caveats(comparison: Comparison) -> list[str]:
         broken = sum(comparison.metric in trial.metrics for trial in left_out)
         reasons = {
             "without a finite value": broken,
-            "that have not reported it": len(left_out) - broken,
+            "that did not report it": len(left_out) - broken,
         }
         listed = " and ".join(f"{amount} {reason}" for reason, amount in reasons.items() if amount)
         total = count(len(left_out) + len(comparison.trials), "run")

@@ -55,10 +55,10 @@ def learning(store: Store, stage: str, variants: Sequence[Variant]) -> Learning:
     shown = [variant for variant in variants if variant.name in legend and variant.task in tasks]
     found: dict[tuple[str, str], dict[int, list[NDArray]]] = defaultdict(lambda: defaultdict(list))
     size = drawn = 0
-    for refs in zip_longest(*(variant.refs[:_SEEDS] for variant in shown)):
+    for batch in zip_longest(*(variant.refs[:_SEEDS] for variant in shown)):
         if size > _LOG_BYTES:
             break
-        for variant, ref in zip(shown, refs):
+        for variant, ref in zip(shown, batch):
             if ref is None:
                 continue
             with suppress(FileNotFoundError, ValueError):  # just published, or damaged
@@ -86,7 +86,7 @@ def _log(store: Store, ref: str) -> Path | None:
 def pooled(curves: Sequence[NDArray]) -> NDArray:
     """[P, 2] steps and values -> [P, 4] steps, and the mean, least and greatest of the curves."""
     steps = max(curves, key=lambda curve: curve[-1, 0])[:, 0]
-    values = [np.interp(steps, *curve.T, left=np.nan, right=np.nan) for curve in curves]
+    values = [np.interp(steps, curve[:, 0], curve[:, 1], np.nan, np.nan) for curve in curves]
     return np.stack([steps, *(f(values, axis=0) for f in (np.nanmean, np.nanmin, np.nanmax))], 1)
 
 

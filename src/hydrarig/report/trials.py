@@ -105,10 +105,12 @@ def ranked_metrics(trials: Sequence[Trial]) -> list[str]:
         name for trial in trials for name, value in trial.metrics.items() if is_number(value)
     )
     targets = Counter(trial.target for trial in reversed(trials))
+    usual = {name.partition("/")[0]: count for name, count in reversed(counts.most_common())}
 
     def rank(name: str) -> tuple[int, int, int, int]:
         stage, _, own = name.partition("/")
-        return -targets[stage], own.count("/") > 1, prominence(own), -counts[name]
+        rare = 2 * counts[name] < usual[stage]
+        return -targets[stage], rare or own.count("/") > 1, prominence(own), -counts[name]
 
     ordered = sorted(counts, key=rank)
     firsts = {name.partition("/")[0]: name for name in reversed(ordered)}
