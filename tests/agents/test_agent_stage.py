@@ -35,9 +35,12 @@ class Slider(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.place = self.np_random.uniform(-1, 1, 1)
+        self.time = 0
         return self.place, {}
 
     def step(self, action):
+        self.time += 1
+        assert self.time <= 6, 'training and evaluation share this env'
         self.place = self.place + action
         return self.place, -abs(self.place[0]), False, False, {}
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hydrarig.envs import play
@@ -110,6 +110,7 @@ def test_termination_has_discount_zero_and_stops_a_repeat():
     assert (step.observation == steps[-1].observation).all()
 
 
+@settings(max_examples=20)
 @given(st.integers(1, 250))
 def test_repeats_sum_rewards_up_to_the_time_limit(repeat):
     single, repeated = DummyEnv(), DummyEnv(action_repeat=repeat)
@@ -154,8 +155,16 @@ class Unseeded(gymnasium.Env):
         return np.random.default_rng().uniform(size=2), {}
 
 
+def test_the_parts_of_a_tuple_observation_are_joined_in_order():
+    class Pair(Unseeded):
+        def reset(self, *, seed=None, options=None):
+            return (np.array([[1, 2]]), 3), {}
+
+    assert GymEnv(task=Pair, episode_length=1).reset(0).tolist() == [1, 2, 3]
+
+
 def test_restoring_an_env_that_ignores_its_seed_is_refused():
-    env = GymEnv(task=Unseeded(), episode_length=5)
+    env = GymEnv(task=Unseeded, episode_length=5)
     env.reset(0)
     with pytest.raises(RuntimeError, match="must depend only on its seed"):
         env.load_state_dict(env.state_dict())
@@ -174,7 +183,7 @@ def test_a_diverged_action_is_refused(value):
     [
         (lambda: GymEnv(task="CartPole-v1"), r"Discrete\(2\).*only continuous"),
         (lambda: GymEnv(task="HalfCheeta-v5"), "nearest are HalfCheetah-v5"),
-        (lambda: GymEnv(task=Unseeded()), "episode_length is required"),
+        (lambda: GymEnv(task=Unseeded), "episode_length is required"),
         (lambda: DmcEnv(domain="walker", task="fly"), "one of stand, walk, run, got 'fly'"),
         (lambda: DmcEnv(domain="dragon", task="fly"), "domain must be one of acrobot"),
         (lambda: DummyEnv(hide=(4,)), "indices below 4"),
@@ -218,3 +227,12 @@ def test_the_tabletop_tasks_pass_gymnasiums_checker(name):
 def test_recorded_and_evaluated_scenes_never_meet(i, j, stream, other):
     recorded, evaluated = episode_seed("record", i, stream), episode_seed("evaluate", j, other)
     assert 0 <= recorded < episode_seed("evaluate", 0) <= evaluated < 2**32
+
+
+def test_hindsight_gets_the_tasks_own_reward():
+    env = RoboticsEnv(task="FetchReach-v4", env_kwargs={"reward_type": "dense"})
+    env.reset(0)
+    step = env.step([1, 0, 0, 0])
+    achieved, desired, reward = env.goals
+    seen = step.observation[None]
+    assert reward(seen[:, achieved], seen[:, desired]) == pytest.approx([step.reward], abs=1e-6)

@@ -2,7 +2,7 @@
 
 import difflib
 import importlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
@@ -17,12 +17,12 @@ FALLBACK_FPS = 30
 
 
 class GymEnv(StudioEnv):
-    """`task` is a registered id, "module:id" to import its registration first, or an env."""
+    """`task` is a registered id, "module:id" to import its registration first, or a factory."""
 
     def __init__(
         self,
         *,
-        task: str | gymnasium.Env,
+        task: str | Callable[..., gymnasium.Env],
         env_kwargs: dict[str, Any] | None = None,
         episode_length: int | None = None,
         action_repeat: int = 1,
@@ -30,15 +30,14 @@ class GymEnv(StudioEnv):
     ) -> None:
         if isinstance(task, str):
             self._env, time_limit = _make(task, env_kwargs or {})
-        elif env_kwargs:
-            raise ValueError("env_kwargs apply to an id; put them beside the task's _target_")
         else:
-            self._env, time_limit = task, task.spec.max_episode_steps if task.spec else None
+            self._env = task(**env_kwargs or {})
+            time_limit = self._env.spec.max_episode_steps if self._env.spec else None
         self._core: Any = self._env.unwrapped
         actions = self._env.action_space
         if not isinstance(actions, spaces.Box) or not np.issubdtype(actions.dtype, np.floating):
             raise ValueError(
-                f"task {task} has the action space {actions}, which is discrete or mixed; "
+                f"{self._core} has the action space {actions}, which is discrete or mixed; "
                 "only continuous actions (a Box of floats) are supported"
             )
         self._action_shape = actions.shape
@@ -55,7 +54,11 @@ class GymEnv(StudioEnv):
             action_repeat=action_repeat,
             hide=hide,
         )
-        if isinstance(observation, Mapping) and hasattr(self._core, "compute_reward"):
+        if (
+            isinstance(observation, Mapping)
+            and isinstance(observation.get("achieved_goal"), np.ndarray)
+            and hasattr(self._core, "compute_reward")
+        ):
             self.goals = Goals(
                 achieved=entries_of(observation, "achieved_goal"),
                 desired=entries_of(observation, "desired_goal"),
@@ -68,7 +71,7 @@ class GymEnv(StudioEnv):
         return (model, self._core.data) if isinstance(model, mujoco.MjModel) else None
 
     def _reset(self, seed: int) -> RawObservation:
-        return self._env.reset(seed=seed)[0]
+        return _named(self._env.reset(seed=seed)[0])
 
     def _step(self, action: Vector) -> Outcome:
         observation, reward, terminated, truncated, info = self._env.step(
@@ -76,7 +79,16 @@ class GymEnv(StudioEnv):
         )
         success = info.get("is_success", info.get("success"))
         success = None if success is None else bool(success)
-        return Outcome(observation, float(reward), bool(terminated), success, bool(truncated))
+        return Outcome(
+            _named(observation), float(reward), bool(terminated), success, bool(truncated)
+        )
+
+
+def _named(observation: Any) -> RawObservation:
+    """A Tuple space's parts, which may differ in shape, under keys that keep their order."""
+    if isinstance(observation, tuple):
+        return {f"{index:04d}": _named(part) for index, part in enumerate(observation)}
+    return observation
 
 
 def _make(task: str, env_kwargs: dict[str, Any]) -> tuple[gymnasium.Env, int | None]:
