@@ -2,8 +2,8 @@
 
     python -m benchmarks.sft
 
-Both sides get the same weights, adapter, processor options, batches and optimiser. The job is the
-default one at a twelfth of its size: score, train for 2.5 epochs, score again.
+Both sides get the same weights, adapter, processor options, batches and optimiser. The job has the
+default one's shape on two train and two validation rows: score, train four epochs, score again.
 """
 
 import copy
@@ -23,8 +23,8 @@ from hydrarig.sft.example import ExampleSettings, scene_samples
 from hydrarig.sft.settings import SftSettings
 from hydrarig.sft.training import Scorer, Trainer, rate_share, sample_index
 
-EXAMPLE = ExampleSettings(train=4, validation=1, test=0, seed=1)
-SETTINGS = SftSettings(steps=5)
+EXAMPLE = ExampleSettings(train=1, validation=1, test=0, seed=1)
+SETTINGS = SftSettings(steps=4, batch_size=2)
 
 
 class Plain:
@@ -90,7 +90,7 @@ def compare(folder: str) -> None:
     writer.seal()
     train = ProgramDataset(folder, "train")
     weights = models.download(SETTINGS.model, SETTINGS.revision)
-    options = models.processor_options(weights, EXAMPLE.image_size)
+    options = models.processor_options(weights, {})
     processor = models.load_processor(weights, options)
     base = models.load_base(weights, SETTINGS.dtype, "cpu")
     encoder = Encoder(base, processor)

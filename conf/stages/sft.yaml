@@ -8,13 +8,13 @@ sft:
   model_path: null   # a local model's folder, used instead of model and revision
   dtype: float32
   processor: {}      # options of the model's processor
-  steps: 60
+  steps: 24
   batch_size: 4
   accumulate: 1
   learning_rate: 1e-3
   rank: 8
   alpha: 16
-  example: {train: 48, validation: 16, test: 8, image_size: 256, seed: 0}
+  example: {train: 12, validation: 6, test: 6, image_size: 256, seed: 0}
 
 stages:
   sft_example:

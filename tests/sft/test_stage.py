@@ -61,7 +61,7 @@ def fine_tune(ctx):
 
 
 def build_example(ctx):
-    return sft_example.run(ctx, ExampleSettings(train=2, validation=1, test=0, image_size=64))
+    return sft_example.run(ctx, ExampleSettings(train=1, validation=1, test=1, image_size=64))
 
 
 # Two batches of scoring, five steps with an epoch's end after the third, two batches of scoring.
@@ -76,7 +76,7 @@ def test_sft_resumes_to_the_same_bytes(tmp_path, model_folder, pack_folder, stop
 
 def test_the_example_resumes_to_the_same_bytes(tmp_path):
     expected, _ = execute(build_example, tmp_path / "straight")
-    assert len(ProgramDataset(tmp_path / "straight/out/pack", "train", strict=True)) == 4
+    assert len(ProgramDataset(tmp_path / "straight/out/pack", "train", strict=True)) == 2
     assert resumed(build_example, tmp_path / "stopped", {}, stop_at=1) == expected
 
 
@@ -118,7 +118,7 @@ def test_the_command_line_builds_the_example_and_trains(rig, model_folder):
 )
 def test_the_default_model_learns_and_resumes_exactly(tmp_path):
     def stage(ctx):
-        return sft.run(ctx, SftSettings(steps=4, batch_size=2), seed=0)
+        return sft.run(ctx, SftSettings(steps=3, batch_size=1), seed=0)
 
     execute(build_example, tmp_path)
     inputs = {"sft_example": tmp_path / "out"}
@@ -126,4 +126,4 @@ def test_the_default_model_learns_and_resumes_exactly(tmp_path):
     assert expected[0]["validation_loss"] < expected[0]["validation_loss_before"]
     config = json.loads((tmp_path / "straight/out/adapter/adapter_config.json").read_text())
     assert config["revision"] == SftSettings().revision
-    assert resumed(stage, tmp_path / "stopped", inputs, stop_at=1) == expected
+    assert resumed(stage, tmp_path / "stopped", inputs, stop_at=2) == expected

@@ -19,7 +19,7 @@ SETTINGS = SftSettings(steps=20, learning_rate=0.02)
 
 
 def prepare(model_folder, pack_folder, settings=SETTINGS, **cache):
-    processor = models.load_processor(model_folder, models.processor_options(model_folder, 32))
+    processor = models.load_processor(model_folder, models.processor_options(model_folder, {}))
     base = models.load_base(model_folder, settings.dtype, "cpu")
     encoder = Encoder(base, processor)
     torch.manual_seed(0)
@@ -125,10 +125,12 @@ def test_a_long_sample_is_refused_not_cut(model_folder, pack_folder):
         run.encoder(item)
 
 
-@pytest.mark.parametrize(("edge", "side", "tokens"), [(8, 32, 4), (40, 48, 9), (4000, 64, 16)])
-def test_frames_keep_their_pixels_up_to_the_models_size(model_folder, edge, side, tokens):
-    options = models.processor_options(model_folder, edge)
-    assert (options["max_image_size"]["longest_edge"], options["image_seq_len"]) == (side, tokens)
+@pytest.mark.parametrize(("chosen", "tiles"), [({}, 1), ({"do_image_splitting": True}, 5)])
+def test_a_frame_is_one_full_size_tile_by_default(model_folder, pack_folder, chosen, tiles):
+    processor = models.load_processor(model_folder, models.processor_options(model_folder, chosen))
+    encoder = Encoder(models.load_base(model_folder, "float32", "cpu"), processor)
+    inputs = encoder.tokenize(chat(ProgramDataset(pack_folder, "train")[0]))
+    assert inputs["pixel_values"].shape == (1, tiles, 3, 32, 32)
 
 
 def test_a_model_with_missing_weights_is_refused(tiny, tmp_path):

@@ -23,7 +23,7 @@ LAYERS = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
 
 
 def _tiling(family, text):
-    vision = {**LAYERS, "num_hidden_layers": 1, "image_size": 64, "patch_size": 8}
+    vision = {**LAYERS, "num_hidden_layers": 1, "image_size": 32, "patch_size": 8}
     config = getattr(hf, f"{family}Config")(
         text_config={**text, "model_type": "llama"},
         vision_config=vision,
@@ -31,7 +31,12 @@ def _tiling(family, text):
         image_token_id=SPECIAL.index("<image>"),
         pad_token_id=0,
     )
-    return config, "<image>", {"image_processor_type": f"{family}ImageProcessor"}
+    images = {
+        "image_processor_type": f"{family}ImageProcessor",
+        "size": {"longest_edge": 64},
+        "max_image_size": {"longest_edge": 32},
+    }
+    return config, "<image>", images
 
 
 def _qwen(text):
@@ -83,6 +88,7 @@ def save_model(folder, architecture="SmolVLM", seed=0):
     tokenizer.chat_template = TEMPLATE.replace("PLACEHOLDER", placeholder)
     tokenizer.save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text(json.dumps(images))
+    (folder / "processor_config.json").write_text(json.dumps({"image_seq_len": 4}))
     return folder
 
 

@@ -25,9 +25,9 @@ ATTEMPTS = 64  # not every scene hides the cube from some view
 class ExampleSettings:
     """Scenes in each split. A scene gives two samples: one with the cube in sight, one without."""
 
-    train: int = 48
-    validation: int = 16
-    test: int = 8
+    train: int = 12
+    validation: int = 6
+    test: int = 6
     image_size: int = 256
     seed: int = 0
 

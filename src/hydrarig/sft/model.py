@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,12 +11,12 @@ import torch
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import RevisionNotFoundError
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
-from safetensors.torch import save_file
+from safetensors.torch import save
 from transformers import PROCESSOR_MAPPING, AutoConfig, AutoModelForImageTextToText
 
 from hydrarig.sft.settings import SftSettings
 
-# These cut an enlarged image into 17 tiles by default, and can read a single tile of any size.
+# By default these enlarge even a small image and cut it into as many as 17 tiles.
 _TILING_MODELS = ("smolvlm", "idefics3")
 
 
@@ -39,25 +38,14 @@ def download(name: str, revision: str) -> Path:
         ) from error
 
 
-def processor_options(folder: Path, longest_edge: int) -> dict[str, Any]:
-    """Options that show a tiling model each frame once, as its video path does.
-
-    Small frames are enlarged only to half of the model's own resolution, which quarters the
-    tokens and loses no pixel. Other models keep their published options.
-    """
+def processor_options(folder: Path, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """The `chosen` options, over those that show a tiling model each frame once, like video."""
     config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    if config.model_type not in _TILING_MODELS:
-        return {}
-    native = config.vision_config.image_size
-    token_edge = config.vision_config.patch_size * config.scale_factor
-    tokens = math.ceil(min(max(longest_edge, native // 2), native) / token_edge)
-    size = {"longest_edge": tokens * token_edge}
-    return {
-        "do_image_splitting": False,
-        "size": size,
-        "max_image_size": size,
-        "image_seq_len": tokens**2,
-    }
+    if config.model_type not in _TILING_MODELS or chosen.get("do_image_splitting"):
+        return dict(chosen)
+    # A smaller tile would run, and faster, but the vision tower then misses small objects.
+    size = {"longest_edge": config.vision_config.image_size}
+    return {"do_image_splitting": False, "size": size, **chosen}
 
 
 def load_processor(folder: Path, options: Mapping[str, Any]) -> Any:
@@ -123,4 +111,5 @@ def save_adapter(model: PeftModel, folder: Path, *, name: str | None, revision: 
     text = json.dumps(config, indent=2, sort_keys=True, default=sorted)
     (folder / "adapter_config.json").write_text(text + "\n", encoding="utf-8")
     weights = get_peft_model_state_dict(model, save_embedding_layers=False)
-    save_file(weights, folder / "adapter_model.safetensors", metadata={"format": "pt"})
+    # `save_file` would make the file private to its owner, in a store that may be shared.
+    (folder / "adapter_model.safetensors").write_bytes(save(weights, metadata={"format": "pt"}))

@@ -14,7 +14,7 @@ class SftSettings:
     processor: dict[str, Any] = field(default_factory=dict)
     pack_sha256: str | None = None
     strict: bool = False
-    steps: int = 60
+    steps: int = 24
     batch_size: int = 4
     accumulate: int = 1
     learning_rate: float = 1e-3

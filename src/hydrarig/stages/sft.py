@@ -2,8 +2,6 @@
 
 import json
 
-from PIL import Image
-
 from hydrarig import Context
 from hydrarig.packs.program.dataset import ProgramDataset
 from hydrarig.sft import model as models
@@ -20,7 +18,7 @@ def run(ctx: Context, settings: SftSettings, seed: int) -> dict[str, float]:
     local = ctx.inputs.get("model")
     name, revision = (None, None) if local else (settings.model, settings.revision)
     folder = local or models.download(settings.model, settings.revision)
-    options = models.processor_options(folder, _longest_edge(train)) | settings.processor
+    options = models.processor_options(folder, settings.processor)
     processor = models.load_processor(folder, options)
     base = models.load_base(folder, settings.dtype, ctx.device)
     encoder = Encoder(base, processor)
@@ -57,11 +55,3 @@ def run(ctx: Context, settings: SftSettings, seed: int) -> dict[str, float]:
         "validation_loss_before": before.loss,
         "exact_match_before": before.exact_match,
     }
-
-
-def _longest_edge(dataset: ProgramDataset) -> int:
-    longest = 0
-    for row in dataset.rows:
-        with Image.open(dataset.root / row["frames"][0]) as header:
-            longest = max(longest, *header.size)
-    return longest
