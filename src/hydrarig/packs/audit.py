@@ -26,7 +26,7 @@ from hydrarig.packs.shards import Array, Tensor
 Parsed = TypeVar("Parsed")
 
 _STRAY = "belongs to no shard"
-_PROBES = np.array([0.137, 0.419, 0.683, 0.971])
+_PROBES = np.arange(6)  # neighbours in mid-episode, which cost one cache miss
 _MIXERS = np.cumprod(np.full(len(_PROBES), 0x9E3779B97F4A7C15, np.uint64))
 
 
@@ -182,7 +182,9 @@ def _probe(shard: _Shard) -> Array:
         rows = np.flatnonzero(waiting & (np.diff(starts) > 0))
         sizes = np.diff(starts)[rows]
         bits = np.memmap(tensor.path, f"u{tensor.dtype.itemsize}", "r", tensor.offset, starts[-1])
-        probed = np.asarray(bits)[starts[rows, None] + (sizes[:, None] * _PROBES).astype(int)]
+        probed = np.asarray(bits)[
+            starts[rows, None] + (sizes[:, None] // 2 + _PROBES) % sizes[:, None]
+        ]
         prints[rows] = probed @ _MIXERS + sizes.astype(np.uint64)
         waiting[rows] = False
     return prints

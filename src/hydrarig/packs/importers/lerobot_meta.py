@@ -32,9 +32,10 @@ class Metadata:
         if not isinstance(features, dict) or {type(f) for f in features.values()} != {dict}:
             raise PackError("meta/info.json must describe each column under `features`")
         self.features: dict[str, Row] = features
-        self.fps: Any = self.info.get("fps")
-        if type(self.fps) not in (int, float) or not self.fps > 0:
-            raise PackError(f"meta/info.json must give fps as a positive number, got {self.fps!r}")
+        fps = self.info.get("fps")
+        if not isinstance(fps, int | float) or not fps > 0:
+            raise PackError(f"meta/info.json must give fps as a positive number, got {fps!r}")
+        self.fps = fps
         self.episodes: dict[int, Row] = {}
         for row in self._rows("episodes", "episode_index"):
             if self.episodes.setdefault(row["episode_index"], row) != row:
