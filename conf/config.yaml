@@ -1,4 +1,5 @@
 defaults:
+  - hydra/plugins
   - _self_
   - stages:
       - agent
@@ -12,8 +13,6 @@ defaults:
   - schedule: all
   # Last, because it brings in `env`, whose tasks adjust the settings above.
   - data: record
-  - override hydra/sweeper: grid
-  - override hydra/launcher: local
   - override hydra/help: hydrarig
 
 target: evaluate

@@ -1,6 +1,7 @@
 """Arguments that the verbs share."""
 
 import argparse
+from contextlib import suppress
 
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.runs import Run, open_run, open_runs
@@ -37,7 +38,17 @@ def add_comparison(parser: argparse.ArgumentParser) -> None:
 
 def selected_runs(args: argparse.Namespace) -> list[Run]:
     """Oldest first; every run if nothing was selected."""
-    return select(open_runs(args.store), args.selection)
+    return select(current_runs(Store.existing(args.store)), args.selection)
+
+
+def current_runs(store: Store) -> list[Run]:
+    """Every run, having asked Slurm about jobs that may have died without a word."""
+    if (store.root / "slurm").is_dir():
+        from hydrarig.launch.slurm import client, ledger  # most stores never need them
+
+        with suppress(client.SlurmError):  # as in a copy of the store on a laptop
+            ledger.live_jobs(store)
+    return open_runs(store.root)
 
 
 def run_or_result(store: Store, prefix: str) -> Run | str:

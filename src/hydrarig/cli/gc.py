@@ -6,11 +6,10 @@ submitted run needs is never removed.
 
 from pathlib import Path
 
-from hydrarig.cli.arguments import verb_parser
+from hydrarig.cli.arguments import current_runs, verb_parser
 from hydrarig.engine.digests import walk
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.garbage import find_garbage
-from hydrarig.engine.runs import open_runs
 from hydrarig.engine.store import Store
 from hydrarig.report.selection import select
 from hydrarig.report.text import near, table
@@ -23,7 +22,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--delete", "--yes", action="store_true", help="remove what is listed")
     args = parser.parse_args(arguments)
     store = Store.existing(args.store)
-    runs = open_runs(store.root)
+    runs = current_runs(store)
     dropping = (
         {run.id for run in select(runs, args.drop or [])} if args.drop or args.keep else set()
     )

@@ -23,6 +23,8 @@ def main(arguments: list[str]) -> int:
     if flags.help or flags.hydra_help or flags.cfg or flags.info or flags.shell_completion:
         return _leave_to_hydra(flags)
     session, config = open_session(flags)
+    if not config.hydra.sweeper._target_.startswith("hydra_plugins.hydrarig_plugins."):
+        raise UserError("hydra/sweeper must be grid, basic or optuna: others cannot plan stages")
     context = session.composer.hydra_context(config)
     task: Any = session
     sweeper = Plugins.instance().instantiate_sweeper(
@@ -44,7 +46,12 @@ def open_session(flags: argparse.Namespace) -> tuple[Session, DictConfig]:
     if swept and not flags.multirun:
         raise UserError(f"{swept[0].input_line} is a sweep: add -m, or write a list as [a,b]")
     session = Session(flags, overrides)
-    return session, session.composer.hydra_settings([o for o in overrides if o not in swept])
+    config = session.composer.hydra_settings([o for o in overrides if o not in swept])
+    if config.hydra.sweeper._target_.endswith(".BasicSweeper"):  # a grid too, but blind to stages
+        flags.overrides = [line for line in flags.overrides if line != "hydra/sweeper=basic"]
+        flags.overrides.append("hydra/sweeper=grid")
+        return open_session(flags)
+    return session, config
 
 
 def _leave_to_hydra(flags: argparse.Namespace) -> int:

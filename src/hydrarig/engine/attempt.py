@@ -39,7 +39,7 @@ class Attempt:
     def begin(cls, work: Path, placement: Json) -> "Attempt":
         """Start afresh, with the checkpoints of the attempt before."""
         work.mkdir(parents=True, exist_ok=True)
-        (work / ERROR).unlink(missing_ok=True)
+        forget_failure(work)
         attempt = cls(work / token())
         if earlier := cls.latest(work):
             earlier.folder.rename(attempt.folder)
@@ -72,3 +72,8 @@ def failure_of(work: Path) -> str | None:
 def record_failure(work: Path, message: str) -> None:
     with suppress(OSError):  # a full disk may be the failure
         write_atomically(work / ERROR, message)
+
+
+def forget_failure(work: Path) -> None:
+    with suppress(OSError):
+        (work / ERROR).unlink()

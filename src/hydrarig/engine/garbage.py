@@ -12,6 +12,7 @@ from hydrarig.engine.store import Store, split_ref
 
 # A launch writes its source and its drafts a little before the records that lead to them.
 _UNCLAIMED_SECONDS = 3600
+_JOB_RECORD_SECONDS = 7 * 86400
 
 
 class Garbage(NamedTuple):
@@ -57,6 +58,9 @@ def find_garbage(store: Store, runs: Sequence[Run], dropping: set[str]) -> Itera
             yield Garbage(store.work(ref), "abandoned attempt")
     for ref in store.refs("damaged"):
         yield Garbage(store.root / "damaged" / ref, "set aside as damaged")
+    for closed in sorted(store.root.glob("slurm/*/closed")):
+        if time.time() - closed.stat().st_mtime > _JOB_RECORD_SECONDS:
+            yield Garbage(closed.parent, "record of old Slurm jobs")
     unused = (store.root / "sources" / name for name in children(store.root / "sources"))
     leftovers = [path for path in unused if path.stem not in sources]
     for pattern in ("stages/*/.*", "work/*/.*", "runs/.*"):

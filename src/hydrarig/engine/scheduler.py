@@ -47,7 +47,14 @@ class Scheduler:
     A parent that was never added must be in the store already.
     """
 
-    def __init__(self, store: Store, placement: Placement, observer: Observer) -> None:
+    def __init__(
+        self,
+        store: Store,
+        placement: Placement,
+        observer: Observer,
+        *,
+        grace_seconds: float = _GRACE_SECONDS,
+    ) -> None:
         self.outcomes: dict[str, Outcome] = {}
         self.stopping = False
         self._store, self._placement, self._observer = store, placement, observer
@@ -57,6 +64,7 @@ class Scheduler:
         self._running: dict[str, _Running] = {}
         self._leases: dict[str, SoftFileLease] = {}
         self._warm: dict[str, list[str]] = {}
+        self._grace_seconds = grace_seconds
         self._pool = Pool()
         self._cores = available_cores()
 
@@ -117,11 +125,15 @@ class Scheduler:
         elif ref not in self.outcomes:
             self._finish(self._nodes[ref], Outcome("skipped"))
 
-    def first_refusal(self, checks: list[tuple[Node, Json]]) -> tuple[int, str] | None:
+    def first_refusal(
+        self, checks: list[tuple[Node, Json]], *, warm: bool = True
+    ) -> tuple[int, str] | None:
         """Try `worker.first_refusal` in a worker, before any stage has started."""
         nodes = [node for node, _ in checks]
         request = self._request(nodes) | {"checks": [check for _, check in checks]}
         request["sources"] = sorted({node.source for node in nodes})
+        if not warm:  # no stage will follow here
+            request["preload"] = []
         self._pool.start("checks", self._threads(nodes[0]), request)
         report: Json = {}
         while "exit" not in report:
@@ -239,7 +251,7 @@ class Scheduler:
 
     def _interrupt(self, running: _Running) -> None:
         if running.kill_at is None:
-            running.kill_at = time.monotonic() + _GRACE_SECONDS
+            running.kill_at = time.monotonic() + self._grace_seconds
             self._pool.signal(running.node.ref, signal.SIGTERM)
 
     def _handle(self, event: Json) -> None:

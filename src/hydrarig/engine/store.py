@@ -1,6 +1,7 @@
 """Where results live, and how they get there."""
 
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -78,6 +79,17 @@ class Store:
         if not store.root.is_dir():
             raise UserError(f"there is no store at {path}; name yours with --store")
         return store
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it is a group's: made with `chmod g+ws`."""
+        bits = stat.S_ISGID | stat.S_IWGRP
+        return self.root.exists() and self.root.stat().st_mode & bits == bits
+
+    def admit_group(self) -> None:
+        """In a shared store, let the group change what this process and its jobs create."""
+        if self.is_shared:
+            os.umask(os.umask(0o077) & ~stat.S_IRWXG)
 
     @property
     def cache(self) -> Path:
@@ -158,6 +170,10 @@ class Store:
         """Move a finished folder into place. False if another publisher was first."""
         target = self.result(ref)
         target.parent.mkdir(parents=True, exist_ok=True)
+        if self.is_shared:  # some libraries write through private temporary files
+            for path in (p for p in draft.rglob("*") if p.is_file() and not p.is_symlink()):
+                with suppress(PermissionError):
+                    path.chmod(path.stat().st_mode | stat.S_IRGRP)
         sync_tree(draft)
         try:
             os.rename(draft, target)  # noqa: PTH104

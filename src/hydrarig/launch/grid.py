@@ -5,11 +5,11 @@ from itertools import islice
 from typing import Any
 
 from hydra.core.override_parser.types import Override
-from hydra.core.plugins import Plugins
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
+from hydrarig.launch.local import is_own_launcher, own_launcher
 from hydrarig.launch.overrides import expand, last_of_each, parse_overrides, too_many
 from hydrarig.launch.session import Point, Session
 
@@ -20,7 +20,7 @@ def sweeper_settings(config: DictConfig) -> dict[str, Any]:
 
 
 def plan_grid(session: Session, config: DictConfig) -> list[Point]:
-    limit = config.hydra.sweeper.max_points
+    limit = config.hydra.sweeper.get("max_points", 1)  # a search's config stands for one point
     grid = list(islice(_grid(session, config, limit), limit + 1))
     if len(grid) > limit:
         raise too_many(limit)
@@ -37,10 +37,14 @@ def _grid(session: Session, config: DictConfig, limit: int) -> Iterator[list[Ove
         if swept:
             config = composer.hydra_settings([o for o in overrides if not o.is_sweep_override()])
         settings = sweeper_settings(config)
-        kept = parse_overrides(
-            f"{key}={value}" for key, value in (settings["params"] or {}).items()
-        )
-        yield from expand(composer, last_of_each(kept + overrides), settings["zip"], limit)
+        overrides = with_params(settings["params"], overrides)
+        yield from expand(composer, overrides, settings.get("zip", []), limit)
+
+
+def with_params(params: dict[str, Any] | None, overrides: list[Override]) -> list[Override]:
+    """The sweep kept in `hydra.sweeper.params`, and after it the command line."""
+    kept = parse_overrides(f"{key}={value}" for key, value in (params or {}).items())
+    return last_of_each(kept + overrides)
 
 
 class GridSweeper(Sweeper):
@@ -57,7 +61,9 @@ class GridSweeper(Sweeper):
         if session.options.dry_run:
             session.conclude(points, session.survey(points))
             return
-        launcher: Any = Plugins.instance().instantiate_launcher(
-            hydra_context=self._context, task_function=session, config=self._config
-        )
-        launcher.run_points(points)
+        if is_own_launcher(self._config):
+            own_launcher(session, self._context, self._config, points[0]).run_points(points)
+        else:
+            from hydrarig.launch.stock import run_points
+
+            run_points(session, self._context, self._config, points)

@@ -7,25 +7,36 @@ from importlib.util import find_spec
 from typing import Any
 
 from hydrarig.engine.disk import Json, canonical
-from hydrarig.engine.errors import SettingError
+from hydrarig.engine.errors import SettingError, allowed
 from hydrarig.engine.placement import Placement
 from hydrarig.engine.plan import require_resolved
 
-_Rule = tuple[str, Callable[[Any], Any]]
-_SWITCH: _Rule = ("true or false", lambda value: isinstance(value, bool))
-_COUNT: _Rule = ("null or at least 1", lambda v: v is None or (type(v) is int and v >= 1))
-_RULES: dict[str, _Rule] = {
+Rule = tuple[str, Callable[[Any], Any]]
+SWITCH: Rule = ("true or false", lambda value: isinstance(value, bool))
+COUNT: Rule = ("null or at least 1", lambda v: v is None or (type(v) is int and v >= 1))
+POSITIVE: Rule = ("a whole number, at least 1", lambda v: type(v) is int and v >= 1)
+WHOLE: Rule = ("a whole number, at least 0", lambda v: type(v) is int and v >= 0)
+_RULES: dict[str, Rule] = {
     "store": ("a path", lambda value: type(value) in (str, int) and value != ""),
-    "dry_run": _SWITCH,
+    "dry_run": SWITCH,
     "output": ("table or json", lambda value: value in ("table", "json")),
-    "workers": _COUNT,
-    "threads": _COUNT,
+    "workers": COUNT,
+    "threads": COUNT,
     "device": ("cpu, cuda, cuda:N or mps", lambda v: re.fullmatch(r"cpu|mps|cuda(:\d+)?", str(v))),
     "checkpoint_seconds": ("a number, at least 0", lambda v: type(v) in (int, float) and v >= 0),
-    "fail_fast": _SWITCH,
-    "tensorboard": _SWITCH,
+    "fail_fast": SWITCH,
+    "tensorboard": SWITCH,
 }
 OPTION_KEYS = frozenset(_RULES)
+
+
+def require(values: Json, rules: dict[str, Rule], *place: str) -> None:
+    for key, value in values.items():
+        if key not in rules:
+            raise SettingError((*place, key), f"is unknown. {allowed(key, rules)}")
+        expected, holds = rules[key]
+        if not holds(value):
+            raise SettingError((*place, key), f"must be {expected}, got {canonical(value)}")
 
 
 @dataclass(frozen=True)
@@ -37,10 +48,7 @@ class Options:
 
     @classmethod
     def parse(cls, values: Json) -> "Options":
-        for key, value in require_resolved(values).items():
-            expected, holds = _RULES[key]
-            if not holds(value):
-                raise SettingError((key,), f"must be {expected}, got {canonical(value)}")
+        require(require_resolved(values), _RULES)
         if values.get("tensorboard") and not find_spec("tensorboard"):
             raise ModuleNotFoundError(name="tensorboard")  # shown as the install command
         rest = dict(values)

@@ -58,6 +58,7 @@ class Session:
         self.console = Console()
         self.exit_status = 0
         self._options: Options | None = None
+        self._frozen: set[str] = set()
         self._first_user: dict[str, Point] = {}
 
     @property
@@ -71,7 +72,9 @@ class Session:
 
     @cached_property
     def planner(self) -> Planner:
-        return Planner(Store.at(self.options.store), read_only=self.options.dry_run)
+        store = Store.at(self.options.store)
+        store.admit_group()
+        return Planner(store, read_only=self.options.dry_run)
 
     def plan(self, grid: Iterable[Sequence[Override]]) -> list[Point]:
         """Key and check every point. Raises UserError before anything has run."""
@@ -96,8 +99,11 @@ class Session:
 
     def freeze(self, points: Iterable[Point]) -> None:
         """Put the source that the points were keyed by where their workers will read it."""
-        for digest in {node.source for node in self.nodes(points) if not node.pinned}:
+        for digest in {
+            node.source for node in self.nodes(points) if not node.pinned
+        } - self._frozen:
             self.store.freeze(self.planner.code[digest])
+            self._frozen.add(digest)
 
     def origin(self, node: Node, *path: str) -> str:
         """The key that users set to change a part of the node's declaration."""
@@ -128,7 +134,9 @@ class Session:
     def conclude(
         self, points: list[Point], outcomes: Mapping[str, Outcome], pending: str = "planned"
     ) -> None:
-        results = self.record(points, outcomes, pending)
+        self.present(self.record(points, outcomes, pending))
+
+    def present(self, results: list[Json]) -> None:
         self.console.show_results(results, self.options)
         if any(result["status"] == "failed" for result in results):
             self.exit_status = self.exit_status or 1

@@ -1,0 +1,45 @@
+"""One Slurm job: `python -m hydrarig.launch.slurm.job BATCH INDEX`."""
+
+import shlex
+import sys
+from pathlib import Path
+
+from hydrarig.engine.store import LOG
+from hydrarig.launch.order import carry_out
+from hydrarig.launch.slurm.ledger import Batch
+
+
+def script(batch: Batch, setup: tuple[str, ...]) -> str:
+    """Only paths and the user's set-up lines are in it; settings travel as JSON."""
+    job = [sys.executable, "-P", "-m", "hydrarig.launch.slurm.job", str(batch.folder)]
+    # Until Python has its handlers, a signal would end the job for good.
+    guard = ["bash", "-c", 'trap "" TERM USR2; exec "$@"', "-"]
+    lines = [
+        "#!/bin/bash",
+        "set -e",
+        f"cd {shlex.quote(batch.order.placement.cwd)}",
+        *setup,
+        # Slurm tells only steps, not the script, that a preemption's grace has begun.
+        'exec srun --export=ALL --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \\',
+        f'    {shlex.join(guard + job)} "${{SLURM_ARRAY_TASK_ID:-0}}"',
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def main(folder: str, index: str) -> int:
+    job = Batch(Path(folder)).jobs[int(index)]
+    report = job.report()
+    if job.written_off():
+        report.notice("this job was cancelled")
+        return 1
+    if number := carry_out(job.order, report, requeue=True):
+        return 128 + number
+    state, error = report.endings[job.node.ref]
+    report.notice(f"{job.node.label} {state}")
+    if error:
+        report.notice(f"{error}\nsee {job.order.store.work(job.node.ref) / LOG}")
+    return int(bool(error))
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

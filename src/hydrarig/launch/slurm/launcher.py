@@ -1,0 +1,59 @@
+"""`hydra/launcher=slurm`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf
+
+from hydrarig.engine.errors import UserError
+from hydrarig.engine.scheduler import Scheduler
+from hydrarig.launch.local import StageLauncher, refuse_bad_settings
+from hydrarig.launch.options import COUNT, POSITIVE, SWITCH, WHOLE, require
+from hydrarig.launch.session import Point
+from hydrarig.launch.slurm.resources import checked
+from hydrarig.launch.slurm.runner import SlurmRunner
+from hydrarig.launch.slurm.submitter import Submitter
+
+_RULES = {
+    "wait": SWITCH,
+    "check_with_torch": SWITCH,
+    "warning_seconds": POSITIVE,
+    "max_idle_restarts": WHOLE,
+    "array_parallelism": COUNT,
+}
+
+
+class SlurmLauncher(StageLauncher):
+    pending = "submitted"
+    parting = "stopped waiting; the jobs go on. See `hydrarig status` and `hydrarig cancel`"
+
+    def __init__(self, **settings: Any) -> None:
+        """The settings are read in `setup`: Hydra would bury an error here in a traceback."""
+
+    def setup(self, *, hydra_context: HydraContext, task_function: Any, config: DictConfig) -> None:
+        super().setup(hydra_context=hydra_context, task_function=task_function, config=config)
+        settings: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
+        del settings["_target_"]
+        self._settings = {name: settings.pop(name) for name in _RULES}
+        require(self._settings, _RULES, "hydra", "launcher")
+        self._resources = checked(settings, "hydra.launcher")
+        self.waits = self._settings.pop("wait")
+        self._with_torch = self._settings.pop("check_with_torch")
+
+    @contextmanager
+    def runner(self, points: list[Point]) -> Iterator[SlurmRunner]:
+        session = self._session
+        store, placement = session.store, session.options.placement
+        submitter = Submitter(
+            store=store, placement=placement, resources=self._resources, **self._settings
+        )
+        if "\\" in str(store.root):
+            raise UserError(f"Slurm cannot write below {store.root}, which has a backslash")
+        for node in session.nodes(points):
+            submitter.request(node)
+        session.freeze(points)
+        with Scheduler(store, placement, session.console) as scheduler:
+            refuse_bad_settings(session, scheduler, points, with_torch=self._with_torch)
+        yield SlurmRunner(submitter, session.console)

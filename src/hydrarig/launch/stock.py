@@ -1,0 +1,146 @@
+"""Hydra's own launchers (basic, joblib, submitit), with one job for each unfinished point.
+
+Such a launcher composes each job's config when the job starts, from files that may have changed.
+Here it gets a config loader that serves what was planned instead.
+"""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import nullcontext, redirect_stdout
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf
+
+from hydrarig.engine.attempt import forget_failure, record_failure
+from hydrarig.engine.disk import digest_of, read_sealed, seal, token, write_atomically
+from hydrarig.engine.errors import summarise
+from hydrarig.engine.outcomes import Outcome
+from hydrarig.engine.scheduler import Scheduler
+from hydrarig.launch.local import load_launcher, refuse_bad_settings, with_settings
+from hydrarig.launch.order import Order, Report, carry_out
+from hydrarig.launch.resolve import register_resolvers
+from hydrarig.launch.session import Point, Session
+
+_SUBMITIT_SLURM = "hydra_plugins.hydra_submitit_launcher.submitit_launcher.SlurmLauncher"
+_WARNING_SECONDS = 40  # where the launcher does not say
+_MAX_IDLE_RESTARTS = 3
+
+
+@dataclass(frozen=True)
+class FrozenSweep:
+    """Both the launcher's config loader and its task function. It travels to every job."""
+
+    folder: Path
+    on_slurm: bool
+
+    def file(self, overrides: Sequence[str], kind: str) -> Path:
+        return self.folder / f"{digest_of(list(overrides))[:16]}.{kind}"
+
+    def load_sweep_config(self, master: DictConfig, overrides: list[str]) -> DictConfig:
+        register_resolvers()
+        config = with_settings(master, read_sealed(self.file(overrides, "json"))["tree"])
+        config.hydra.overrides.task = overrides
+        config.hydra.job.override_dirname = ",".join(sorted(overrides))
+        return config
+
+    def __call__(self, config: DictConfig) -> None:
+        overrides: Any = OmegaConf.to_container(HydraConfig.get().overrides.task)
+        order = Order.from_record(read_sealed(self.file(overrides, "json"))["order"])
+        report = Report(self.file(overrides, "report"))
+        if number := carry_out(order, report, requeue=self.on_slurm):
+            if not self.on_slurm:
+                signal.raise_signal(number)  # now that the stages are saved, the launcher's turn
+            # Not a return: submitit would tell the submitter that the job is over.
+            sys.exit(128 + number)
+
+
+def run_points(
+    session: Session, context: HydraContext, config: DictConfig, points: list[Point]
+) -> None:
+    on_slurm = config.hydra.launcher._target_ == _SUBMITIT_SLURM
+    store, outcomes = session.store, session.survey(points)
+    unfinished = {p.id: p for p in points if not all(outcomes[ref].provenance for ref in p.refs)}
+    if not (todo := list(unfinished.values())):
+        session.conclude(points, outcomes)
+        return
+    session.freeze(todo)
+    with Scheduler(store, session.options.placement, session.console) as scheduler:
+        refuse_bad_settings(session, scheduler, todo, with_torch=not on_slurm)
+    config = with_settings(config, todo[0].tree)
+    folder = Path(config.hydra.sweep.dir).expanduser().absolute()
+    config.hydra.sweep.dir = str(folder).replace("${", "\\${")
+    sweep = FrozenSweep(folder / f"orders-{token()}", on_slurm)
+    for point in todo:
+        record = {"tree": point.tree, "order": _order(session, config, point).record()}
+        write_atomically(sweep.file(point.overrides, "json"), seal(record))
+    for node in session.nodes(todo):
+        forget_failure(store.work(node.ref))
+    session.record(points, outcomes, "submitted" if on_slurm else "planned")
+    try:
+        _launch(session, sweep, context, config, todo)
+    except KeyboardInterrupt:
+        session.exit_status = 128 + signal.SIGINT
+    outcomes = session.survey(points)
+    for point in todo:
+        _adopt_report(session, Report(sweep.file(point.overrides, "report")), outcomes)
+    silence = Outcome("failed", error=f"its job ended with no result; see {folder}")
+    for point in [] if session.exit_status else todo:
+        missing = [ref for ref in point.refs if not outcomes[ref].provenance]
+        if missing and not any(outcomes[ref].error for ref in missing):
+            outcomes[missing[0]] = silence
+            record_failure(store.work(missing[0]), str(silence.error))
+    session.conclude(points, outcomes, "submitted" if on_slurm else "planned")
+
+
+def _order(session: Session, config: DictConfig, point: Point) -> Order:
+    placement = session.options.placement
+    return Order(
+        store=session.store,
+        # The launcher decides how much runs at once.
+        placement=replace(placement, workers=placement.workers or 1),
+        nodes=session.nodes([point]),
+        warning_seconds=config.hydra.launcher.get("signal_delay_s", _WARNING_SECONDS),
+        max_idle_restarts=_MAX_IDLE_RESTARTS,
+    )
+
+
+def _launch(
+    session: Session,
+    sweep: FrozenSweep,
+    context: HydraContext,
+    config: DictConfig,
+    points: list[Point],
+) -> None:
+    loader: Any = sweep
+    launcher = load_launcher(
+        HydraContext(config_loader=loader, callbacks=context.callbacks), sweep, config
+    )
+    watching: Any = nullcontext()
+    if sweep.on_slurm:
+        from hydrarig.launch.slurm.stock import watched_by_squeue  # needs an extra
+
+        watching = watched_by_squeue()
+    try:
+        with watching, redirect_stdout(sys.stderr):  # Hydra logs to standard output
+            for returned in launcher.launch([point.overrides for point in points], 0):
+                _ = returned.return_value  # raises what the job raised
+    except Exception as error:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        session.console.notice(f"the launcher failed: {summarise(error)}")
+
+
+def _adopt_report(session: Session, report: Report, outcomes: dict[str, Outcome]) -> None:
+    """Say which stored stages this launch computed, and why the others are missing."""
+    for ref, (state, error) in report.endings.items():
+        record = outcomes[ref].provenance
+        news = ("ran", "resumed") if record else ("failed", "skipped")
+        if state in news and outcomes[ref].state not in news:
+            outcomes[ref] = Outcome(state, record, error or None)  # type: ignore[arg-type]
+            session.console.finished(session.planner.nodes[ref], outcomes[ref])

@@ -1,0 +1,9 @@
+# @package _global_
+target: score
+text: plain
+offset: 0
+stages:
+  prepare: {_target_: lab.prepare, params: {text: "${text}"}}
+  train: {_target_: lab.train, needs: [prepare], params: {seed: "${seed}"}}
+  score: {_target_: lab.score, needs: [train], params: {offset: "${offset}"}}
+  dawdle: {_target_: lab.dawdle}
