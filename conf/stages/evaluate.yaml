@@ -13,7 +13,8 @@ stages:
     params:
       model: ${policy.model}
       settings: ${evaluate}
-      execute: ${policy.execute}
+      replanning:
+        execute: ${policy.execute}
       load_codec: ${codec.load}
       carrier: ${carrier.model}
       env: ${env}

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from hydrarig import Context
 from hydrarig.carrier.voxel import VoxelCarrier
@@ -74,7 +74,7 @@ def test_evaluation_is_on_unseen_seeds_and_leaves_results_and_a_film(run):
     returns = [result["return"] for result in episodes(run)]
     assert run["metrics"]["evaluate/return"] == pytest.approx(np.mean(returns))
     with Image.open(run["paths"]["evaluate"] / "rollout.gif") as film:
-        assert film.n_frames > 1
+        assert sum(frame.info["duration"] for frame in ImageSequence.Iterator(film)) == 3200
 
 
 def test_an_export_replays_an_episode_without_hydra(run, exported):
@@ -132,7 +132,13 @@ def execute(stage, folder, inputs, stop_every=None):
 
 def evaluation(env):
     settings = evaluate.EvaluateSettings(episodes=5, seed=0, batch_size=2, films=2, chunks=64)
-    return partial(evaluate.run, settings=settings, execute=4, env=env, survey=SurveyLayout())
+    return partial(
+        evaluate.run,
+        settings=settings,
+        replanning=evaluate.Replanning(execute=4),
+        env=env,
+        survey=SurveyLayout(),
+    )
 
 
 @pytest.mark.parametrize(

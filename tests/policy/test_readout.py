@@ -42,7 +42,9 @@ def test_the_finder_is_exact_where_it_can_be_though_most_scenes_mislead():
 def test_landmarks_follow_the_thing_that_foretells_the_outcome():
     scenes, centres = blobs(60)
     landmarks, outcomes = Landmarks(3), np.sin(4 * centres[:, 2, :2].numpy())
-    percepts = landmarks.fit(scenes.__getitem__, outcomes, np.random.default_rng(0))
+    percepts = landmarks.fit(
+        scenes.__getitem__, np.empty((60, 0)), outcomes, np.random.default_rng(0)
+    )
     torch.testing.assert_close(landmarks(*voxels(scenes)), percepts, atol=1e-3, rtol=0)
     unseen, centres = blobs(30, seed=1)
     seen = landmarks(*voxels(unseen))
@@ -50,6 +52,8 @@ def test_landmarks_follow_the_thing_that_foretells_the_outcome():
     assert not seen[:, 3:].any()
 
 
-def test_a_scene_that_foretells_nothing_is_ignored():
-    scenes, rng = blobs(40)[0], np.random.default_rng(0)
-    assert not Landmarks(3).fit(scenes.__getitem__, rng.normal(size=(40, 20)), rng).any()
+def test_a_scene_that_adds_nothing_to_the_state_is_ignored():
+    (scenes, centres), rng = blobs(40), np.random.default_rng(0)
+    starts = centres[:, 0].numpy()
+    outcomes = np.hstack([starts, rng.normal(size=(40, 20))])
+    assert not Landmarks(3).fit(scenes.__getitem__, starts, outcomes, rng).any()

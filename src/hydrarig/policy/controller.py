@@ -16,8 +16,6 @@ class Controller:
     """
 
     def __init__(self, policy: Policy, sight: Sight | None, execute: int) -> None:
-        if execute < 1:
-            raise ValueError(f"policy.execute must be at least 1, got {execute}")
         self.policy, self._sight = policy, sight
         self.execute = min(execute, policy.codec.horizon)
         self.tokens: list[int] = []  # how many spell each episode's present chunk

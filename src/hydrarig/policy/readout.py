@@ -30,7 +30,8 @@ class Landmarks(nn.Module):
 
     Each candidate is a spatial soft-argmax (Levine et al., 2016) along a random direction of the
     whitened features, which finds things of an unusual look. Regression then keeps the few that
-    matter, perhaps none. Learning the directions by gradient descent collapses instead.
+    matter, perhaps none. Gradient descent on the directions would collapse: a small object is too
+    little of a volume to draw a gradient.
     """
 
     size = 3 * LANDMARKS
@@ -44,19 +45,23 @@ class Landmarks(nn.Module):
         self.register_buffer("kept", torch.zeros(LANDMARKS))
 
     def fit(
-        self, scene: Callable[[int], SceneVolume], outcomes: Floats, rng: np.random.Generator
+        self,
+        scene: Callable[[int], SceneVolume],
+        starts: Floats,
+        outcomes: Floats,
+        rng: np.random.Generator,
     ) -> Tensor:
-        """Choose by each scene's `outcomes` [E, K]; return what `forward` says of each scene."""
+        """Keep what tells more of `outcomes` [E, K] than the first states [E, S] do; return
+        what `forward` then says of each of the E scenes."""
         sample = voxels([scene(index) for index in range(min(8, len(outcomes)))])[0].flatten(0, 1)
         variance, axes = torch.linalg.eigh(torch.atleast_2d(sample.T.double().cov()))
         whiten = axes / (variance + 1e-6 * variance.max() + 1e-12).sqrt()
-        directions = (
-            torch.from_numpy(rng.normal(size=(CANDIDATES, len(axes)))).to(axes) @ whiten.T
-        ).float()
+        draws = torch.from_numpy(rng.normal(size=(CANDIDATES, len(axes))))
+        directions = (draws.to(whiten) @ whiten.T).float()
         places = torch.cat(
             [_soft_argmax(directions, *voxels([scene(i)])) for i in range(len(outcomes))]
         )
-        chosen = _foretelling(places.double().cpu().numpy(), outcomes)
+        chosen = _foretelling(places.double().cpu().numpy(), starts, outcomes)
         self.kept[: len(chosen)] = 1
         chosen += [0] * (LANDMARKS - len(chosen))
         self.directions.copy_(directions[chosen])
@@ -73,13 +78,12 @@ class Landmarks(nn.Module):
 def _soft_argmax(directions: Tensor, features: Tensor, points: Tensor) -> Tensor:
     """For directions [K, C], the centre [B, K, 3] of the voxels that lie furthest along each."""
     heat = directions @ features.mT
-    weights = (
-        heat.sub_((heat.amax(-1, keepdim=True) + heat.mean(-1, keepdim=True)) / 2).relu_().square_()
-    )
+    halfway = (heat.amax(-1, keepdim=True) + heat.mean(-1, keepdim=True)) / 2
+    weights = heat.sub_(halfway).relu_().square_()
     return weights @ points / weights.sum(-1, keepdim=True).clamp(min=1e-12)
 
 
-def _foretelling(places: Floats, outcomes: Floats) -> list[int]:
+def _foretelling(places: Floats, starts: Floats, outcomes: Floats) -> list[int]:
     """Forward selection among places [E, K, 3], by the likelihood ratio of linear regressions."""
     count, candidates, _ = places.shape
     outcomes = outcomes[:, np.ptp(outcomes, axis=0) > 1e-6].astype(np.float64)
@@ -87,13 +91,15 @@ def _foretelling(places: Floats, outcomes: Floats) -> list[int]:
     chance = np.log(candidates * max(outcomes.shape[1], 1)) + 6
 
     def misfit(which: list[int]) -> Floats:
-        inputs = np.column_stack([np.ones(count), places[:, which].reshape(count, -1)])
+        inputs = np.column_stack([np.ones(count), starts, places[:, which].reshape(count, -1)])
         left = outcomes - inputs @ np.linalg.lstsq(inputs, outcomes)[0]
         # The floor keeps a second landmark from being chosen just to polish the first.
         return np.log(left.var(axis=0) + 0.02 * outcomes.var(axis=0))
 
     chosen: list[int] = []
-    while len(chosen) < LANDMARKS and (freedom := count - 3 * len(chosen) - 4) > 0:
+    while (
+        len(chosen) < LANDMARKS and (freedom := count - starts.shape[1] - 3 * len(chosen) - 4) > 0
+    ):
         ratios = freedom / 2 * (misfit(chosen) - [misfit([*chosen, k]) for k in range(candidates)])
         gains = (ratios - chance).clip(0).sum(axis=1)
         if not gains.any():

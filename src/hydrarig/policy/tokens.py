@@ -115,10 +115,11 @@ class _Course:
             self.features, self.points = voxels([data.scene(i) for i in range(count)])
             policy.readout.fit(self.features, self.points, policy._tensor(self.ends))
         elif policy.readout is not None:
-            outcomes = np.hstack(
-                [data.states[data.last], data.actions[data.last], data.actions[data.first]]
+            outcomes = np.hstack([data.states[data.last], data.actions[data.last]])
+            found = policy.readout.fit(
+                data.scene, data.states[data.first], outcomes, self._rng(5, 0)
             )
-            self.percepts = policy.readout.fit(data.scene, outcomes, self._rng(5, 0)).cpu().numpy()
+            self.percepts = found.cpu().numpy()
         situation, moves, _ = self._cut(self._rng(0, 0).integers(len(data), size=FIT_STEPS))
         policy.known.fit(policy._known(situation))
         policy.goals.fit(policy._tensor(self.ends))

@@ -42,11 +42,20 @@ class EvaluateSettings:
                 raise ValueError(f"{name} must be between {least} and {most}, got {value}")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Replanning:
+    execute: int
+
+    def __post_init__(self) -> None:
+        if self.execute < 1:
+            raise ValueError(f"execute must be at least 1, got {self.execute}")
+
+
 def run(
     ctx: Context,
     model: Callable[..., Policy],
     settings: EvaluateSettings,
-    execute: int,
+    replanning: Replanning,
     load_codec: Callable[..., ActionCodec],
     carrier: Callable[..., Carrier] | None,
     env: Callable[[], Env] | None,
@@ -61,7 +70,7 @@ def run(
         _score_recordings(ctx, policy, sight, pack, settings.chunks, results)
         kind, metrics = "chunks", offline.summarise(results, codec.horizon)
     else:
-        controller = Controller(policy, sight, execute)
+        controller = Controller(policy, sight, replanning.execute)
         _play(ctx, controller, env, survey, pack, settings, results)
         kind, metrics = "episodes", rollout.summarise(results, pack.meta)
     (ctx.out / "results.json").write_text(json.dumps({"format": FORMAT, kind: results}) + "\n")
