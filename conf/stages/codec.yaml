@@ -17,6 +17,7 @@ codec:
   lookahead: null           # frames that a token may span; null is 8, or 32 for search
   beam: null                # search only; null chooses by width
   spatial_size: null
+  repack: false
   fit_actions: 300000
   max_cell_bytes: 536870912
   plots: true

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from hydrarig.codec.axes import EMPTY, ESCAPED, MAX_CARRY, Axes, Ints
 from hydrarig.codec.merges import BACK
 from hydrarig.codec.profile import Floats
+from hydrarig.codec.trie import NODE_FIELDS
 
 Records = NDArray[np.void]
 Levels = NDArray[np.uint8]
@@ -27,7 +28,7 @@ NEVER = 1 << 30
 LEVELS = 8
 
 # A trie node, as in `trie`. `gain` is the most cost that a token at or below it can yet cover.
-NODE = np.dtype([(name, "i4") for name in ("base", "low", "high", "token", "gain")])
+NODE = np.dtype([(name, "i4") for name in (*NODE_FIELDS, "gain")])
 # At level l, after levels l1 and l2 in the two frames before, a cell's value is
 # offset + l - by_last * l1 + by_second * l2. Its axis has atoms for low..high.
 CELL = np.dtype(
@@ -103,16 +104,28 @@ def _measure(
 def _look_ahead(tube: Records, strain: Ints, costs: Ints, width: int, ahead: Ints) -> None:
     """Fill `ahead`, flat [cell, l1, l]: the least cost of the rest of a cell's column."""
     radius = len(costs) // 2
+    nearby, onward = np.empty(4 * LEVELS, np.int32), np.empty(LEVELS, np.int32)
     for at in range(len(tube) - width - 1, width - 1, -1):
         then = at + width
-        cell = tube[uintp(then)]
-        for before in range(tube[uintp(at - width)].count):
-            for level in range(tube[uintp(at)].count):
-                value, best = _value(cell, level, before), NEVER
-                for after in range(cell.count):
-                    cost = costs[uintp(radius + min(max(value + after, -radius), radius))]
-                    cost += strain[uintp(then * LEVELS + after)]
-                    best = min(best, cost + ahead[uintp((then * LEVELS + level) * LEVELS + after)])
+        cell, befores, levels = (
+            tube[uintp(then)],
+            tube[uintp(at - width)].count,
+            tube[uintp(at)].count,
+        )
+        count, by_last, by_second = uintp(cell.count), cell.by_last, cell.by_second
+        least = _value(cell, levels - 1, 0)
+        for index in range(by_last * (levels - 1) + befores + cell.count):
+            nearby[uintp(index)] = costs[uintp(radius + min(max(least + index, -radius), radius))]
+        for level in range(levels):
+            row = uintp((then * LEVELS + level) * LEVELS)
+            for after in range(count):
+                onward[after] = strain[uintp(then * LEVELS) + after] + ahead[row + after]
+            for before in range(befores):
+                first, best = uintp(by_last * (levels - 1 - level) + by_second * before), NEVER
+                for after in range(uintp(LEVELS)):
+                    if after == count:
+                        break
+                    best = min(best, nearby[first + after] + onward[after])
                 ahead[uintp((at * LEVELS + before) * LEVELS + level)] = best
 
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from functools import cached_property
 from typing import Any
@@ -16,17 +15,15 @@ from hydrarig.codec import merged, search, storage
 from hydrarig.codec.axes import AXIS, ESCAPE, LITERAL_DIGITS, Ints, blank_axes
 from hydrarig.codec.corpus import Corpus, Subsets, check_episodes, one_each
 from hydrarig.codec.derive import VocabularyTooSmall, complete
+from hydrarig.codec.encoder import Encoder
 from hydrarig.codec.grammar import Grammar, build_grammar
 from hydrarig.codec.profile import Floats, Profile
-from hydrarig.codec.quantiser import Active, Chunks, Columns, Quantiser, finite
+from hydrarig.codec.quantiser import Active, Columns, Quantiser
 from hydrarig.codec.report import Journal, corpus_counts
 from hydrarig.codec.settings import FitSettings, Scheme
-from hydrarig.codec.spelling import column_order, emit
 from hydrarig.codec.stream import Rows, Stream, flatten
 from hydrarig.codec.vocabulary import Vocabulary
 
-# Batches are encoded in blocks of about this many values, which stay in cache.
-BLOCK_VALUES = 1 << 15
 CONTEST_EVERY = 8
 
 
@@ -205,42 +202,11 @@ class ActionCodec:
         active: Iterable[int] | None = None,
     ) -> list[list[int]]:
         """Token ids for each of `chunks` [B, T, D]."""
-        columns = self._columns
-        used = columns.subset(active)
-        actions = finite("chunks", chunks, ("chunk", "step", "column"), len(used))
-        rows, horizon, _ = actions.shape
-        if horizon == 0:
-            raise ValueError("chunks are empty: each needs at least one step")
-        before = columns.boundary("previous", previous, rows, used)
-        speed = columns.boundary("velocity", velocity, rows, used)
-        block = max(1, BLOCK_VALUES // (horizon * self.width))
-
-        def encode_block(first: int) -> list[list[int]]:
-            some = slice(first, first + block)
-            wide = columns.widen("chunks", actions[some], used)
-            return self._encode(Chunks(wide, before[some], speed[some], used), first)
-
-        firsts = range(0, rows, block)
-        if len(firsts) < 2 or self.threads < 2:
-            return [row for first in firsts for row in encode_block(first)]
-        with ThreadPoolExecutor(self.threads) as pool:
-            return [row for done in pool.map(encode_block, firsts) for row in done]
-
-    def _encode(self, chunks: Chunks, first_row: int = 0) -> list[list[int]]:
-        grid, cells, targets = self._parser(chunks, first_row)
-        axes = self.quantiser.axes_for(chunks.active)
-        order = column_order(axes, self.settings)
-        first_digit = self.vocabulary.first_digit
-        flat, ends = emit(
-            grid, cells, targets.view(np.int64), axes, order, self._closes, first_digit
-        )
-        tokens, edges = flat.tolist(), ends.tolist()
-        return [tokens[begin:end] for begin, end in zip([0, *edges], edges)]
+        return self._encoder.encode(chunks, previous, velocity, active, self.threads)
 
     @cached_property
-    def _parser(self) -> Callable[[Chunks, int], tuple[Ints, Ints, Floats]]:
-        family = search if self.scheme == "search" else merged
-        return family.Parser(self.quantiser, self.vocabulary, self.settings)
+    def _encoder(self) -> Encoder:
+        return Encoder(self.quantiser, self.vocabulary, self.settings, self._closes)
 
     def decode(
         self,
@@ -378,7 +344,7 @@ class ActionCodec:
         worst, squares, counts = np.zeros((3, self.width))
         frames = 0
         for chunks in corpus.tiles(self.horizon):
-            rows, used = self._encode(chunks), list(chunks.active)
+            rows, used = self._encoder.encode_block(chunks), list(chunks.active)
             decoded = chunks.actions.copy()
             decoded[..., used] = self.decode(
                 rows,

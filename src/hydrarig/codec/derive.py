@@ -98,6 +98,7 @@ def derive_axes(corpus: Corpus, settings: FitSettings) -> tuple[Axes, list[Chunk
                 _snap(
                     axes[place], corpus.low[column] * part.scale, corpus.high[column] * part.scale
                 )
+                axes.order[place] = settings.order != 0
             else:
                 middle = (corpus.low[column] / 2 + corpus.high[column] / 2) * part.scale
                 axes.origin[place] = 0.0 if part.input_order else middle
@@ -158,6 +159,7 @@ def choose_ranges(corpus: Corpus, axes: Axes, sample: list[Chunks], settings: Fi
     axes.low[derived] = axes.high[derived] = 0
     moving = derived[~axes.snap[derived] | (axes.floor[derived] > -np.inf)]
     axes.low[moving], axes.high[moving] = -1, 1
+    axes.low[axes.snap & (axes.order == 0)] = 0
     number_atoms(axes, settings.sparse)
     least = int(axes.atoms.sum()) + settings.marks_frames + DIGITS * (axes.overflow == ESCAPE).any()
     check_room(settings, least, len(axes))

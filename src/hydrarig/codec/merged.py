@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from hydrarig.codec import merges, trie
+from hydrarig.codec import merges, repack
 from hydrarig.codec.axes import EMPTY, Ints
 from hydrarig.codec.corpus import Corpus
 from hydrarig.codec.derive import choose_ranges, derive_axes
@@ -81,7 +79,7 @@ def fit(corpus: Corpus, settings: FitSettings, journal: Journal) -> tuple[Quanti
         raise ValueError(f"spatial_size {settings.spatial_size} is below the {known} atoms")
     tokens = merges.token_table(columns, len(axes), budget)
     rules = [np.zeros((0, 3), np.int32)]
-    rate = np.count_nonzero(grid >= 0) / frames
+    rate = int(np.count_nonzero(grid >= 0)) / frames
     for name, mode, size in _stages(settings, budget):
         width, reach = len(axes) + settings.marks_frames, settings.reach
         if settings.linear:
@@ -90,41 +88,33 @@ def fit(corpus: Corpus, settings: FitSettings, journal: Journal) -> tuple[Quanti
             shape = Shape(mode, grid.shape[1], width, reach)
             rules.append(merges.learn(grid.reshape(-1), tokens[: max(size, known)], known, shape))
         known += len(rules[-1])
-        before, rate = rate, np.count_nonzero(grid >= 0) / frames
+        before, rate = rate, int(np.count_nonzero(grid >= 0)) / frames
         journal.stage(name, len(rules[-1]), before, rate)
     journal.tokens_per_action = rate
     return quantiser, Vocabulary.from_rules(axes, np.concatenate(rules), settings)
 
 
 class Parser:
-    """Turns chunks into a grid of tokens, with their cells and true positions."""
+    """Turns chunks into a grid of tokens, with their cells and true positions.
+
+    The grid of a linear scheme holds atoms, which `bpe.parse` merges as it emits them.
+    """
 
     def __init__(self, quantiser: Quantiser, vocabulary: Vocabulary, settings: FitSettings) -> None:
         self.quantiser, self.settings, self.rules = quantiser, settings, vocabulary.rules
-        axes = quantiser.axes
-        columns, _ = atom_table(axes, settings.marks_frames)
-        atoms, size = len(columns), vocabulary.first_digit
-        self.tables: tuple[Any, ...]
-        if settings.scheme == "bpe":
-            symbols = (axes.first - axes.low)[vocabulary.columns] + vocabulary.values
-            nodes, shorter = trie.build_trie(vocabulary.starts, symbols)
-            tokens = np.zeros((size, 4), np.int32)
-            tokens[:, trie.LENGTH], tokens[:, trie.SHORTER] = (
-                vocabulary.sizes[:size],
-                shorter[:size],
-            )
-            tokens[atoms:, trie.LEFT :] = self.rules[:, :2]
-            self.tables = nodes, tokens, trie.pair_table(self.rules, atoms), atoms
-        else:
-            self.tables = merges.token_table(columns, len(axes), size), self.rules
+        columns, _ = atom_table(quantiser.axes, settings.marks_frames)
+        self.tokens = merges.token_table(columns, len(quantiser.axes), vocabulary.first_digit)
+        if settings.repack:
+            self.pieces = repack.build_pieces(vocabulary, quantiser.axes)
 
     def __call__(self, chunks: Chunks, first_row: int) -> tuple[Ints, Ints, Floats]:
         settings = self.settings
         grid, cells, targets = _atoms(self.quantiser, settings, chunks, first_row)
-        if settings.scheme == "bpe":
-            trie.parse(grid, *self.tables)
-        elif len(self.rules):
+        if not settings.linear:
             width = cells.shape[2] + settings.marks_frames
             shape = Shape(merges.UNIFIED, grid.shape[1], width, settings.reach)
-            merges.replay(grid.reshape(-1), *self.tables, shape)
+            atoms = grid.copy() if settings.repack else grid
+            merges.replay(grid.reshape(-1), self.tokens, self.rules, shape)
+            if settings.repack:
+                repack.repack(atoms, grid, *self.pieces)
         return grid, cells, targets

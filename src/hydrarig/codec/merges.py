@@ -140,7 +140,7 @@ def _collect(
     return found
 
 
-@njit(cache=True, inline="always")
+@njit(cache=True, forceinline=True)
 def _partners(grid: Ints, tokens: Longs, at: int, newest: int, shape: Shape, out: Longs) -> int:
     """List the tokens up to id `newest` that may pair with the one at `at`; return how many.
 
@@ -172,7 +172,7 @@ def _partners(grid: Ints, tokens: Longs, at: int, newest: int, shape: Shape, out
     return count
 
 
-@njit(cache=True, inline="always")
+@njit(cache=True, forceinline=True)
 def _key(tokens: Longs, token: int, partner: int, shape: Shape) -> int:
     """A pair's key, which sorts as ties are broken; -1 if the pair can never merge."""
     other, lag = partner & 0xFFFF, partner >> 17
@@ -187,7 +187,7 @@ def _key(tokens: Longs, token: int, partner: int, shape: Shape) -> int:
     return a << 21 | b << 5 | lag
 
 
-@njit(cache=True, inline="always")
+@njit(cache=True, forceinline=True)
 def _slot(table: Longs, key: int) -> int:
     """Table entries are (count << KEY_BITS | key), or -1 if free."""
     slot = (key * 0x2545F4914F6CDD1D >> 30) & (len(table) - 1)

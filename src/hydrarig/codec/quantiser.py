@@ -142,7 +142,7 @@ class Quantiser:
 
     def __init__(self, columns: Columns, axes: Axes) -> None:
         self.columns, self.axes = columns, axes
-        self._plain = not any(
+        self.plain = not any(
             part.rotates or part.input_order or part.clip or part.scale != 1
             for part in columns.profile.components
         )
@@ -169,7 +169,7 @@ class Quantiser:
 
     def start(self, previous: Floats, velocity: Floats) -> tuple[Floats, Floats]:
         """The additive columns' positions and increments, each [B, C]."""
-        if self._plain:
+        if self.plain:
             return previous, velocity
         start, speed = np.zeros((2, len(previous), len(self.axes)))
         for part, _, cells in self.columns.parts:
@@ -181,8 +181,8 @@ class Quantiser:
         """The cells, and the additive columns' true positions; both [B, T, C]."""
         axes = self.axes_for(chunks.active)
         cells = np.zeros((*chunks.actions.shape[:2], len(axes)), np.int32)
-        targets = chunks.actions if self._plain else np.zeros(cells.shape)
-        for part, columns, places in () if self._plain else self.columns.parts:
+        targets = chunks.actions if self.plain else np.zeros(cells.shape)
+        for part, columns, places in () if self.plain else self.columns.parts:
             wanted = positions(part, chunks.actions[..., columns])
             if not part.rotates:
                 targets[..., places] = wanted
@@ -216,7 +216,7 @@ class Quantiser:
         """Actions [B, T, D]; see `additive.integrate` for the arguments."""
         axes = self.axes_for(self.columns.everything)
         path = additive.integrate(cells, written, *self.start(previous, velocity), axes)
-        if self._plain:
+        if self.plain:
             return path
         actions = np.empty((*cells.shape[:2], self.columns.width))
         for part, columns, places in self.columns.parts:
@@ -243,7 +243,7 @@ class Quantiser:
 
     def gaps(self, decoded: Floats, wanted: Floats) -> Floats:
         """See `ActionCodec.gaps`."""
-        if self._plain:
+        if self.plain:
             return wanted - decoded
         gaps = np.zeros(wanted.shape)
         for part, columns, places in self.columns.parts:

@@ -34,6 +34,8 @@ MEMORY = 0.7  # how much of a token's record carries over to the next round
 LONGEST_EXTENSION = 12
 JITTER = 0.15
 ERROR_WEIGHT = 16.0  # out of UNIT: enough to prefer the closer of two paths that are as short
+# At 1, no branch that could enter the beam is cut. This is twice as fast for 0.5% more tokens.
+OPTIMISM = 0.55
 TRIAL_FRAMES = 6000
 TRIAL_RADIUS = 2000
 GAP = np.iinfo(np.int32).max  # stands between windows in a flat array of values
@@ -56,7 +58,7 @@ def _book(vocabulary: Vocabulary, uses: Floats | None = None) -> Book:
     costs[[0, -1]] += UNIT
     trie, _ = build_trie(vocabulary.starts, vocabulary.values)
     nodes = np.pad(trie, ((0, 0), (0, 1))).view(beam.NODE).ravel()
-    beam.fill_gains(nodes, costs)
+    beam.fill_gains(nodes, (costs * OPTIMISM).astype(np.int32))
     return Book(nodes, costs, vocabulary.starts, vocabulary.values)
 
 
@@ -84,7 +86,7 @@ class Parser:
 
     def __call__(self, chunks: Chunks, first_row: int) -> tuple[Ints, Ints, Floats]:
         order = column_order(self.quantiser.axes_for(chunks.active), self.settings)
-        width = self.settings.beam or min(max(64 // len(order), 2), 16)
+        width = self.settings.beam or min(max(40 // len(order), 2), 16)
         return _search(self.quantiser, self.book, chunks, order, width, first_row=first_row)
 
 
@@ -126,7 +128,10 @@ def _choose_axes(corpus: Corpus, settings: FitSettings) -> tuple[Axes, int]:
     for part, _, places in corpus.columns.parts:
         given[places] |= part.order is not None
     axes.up[free] = axes.down[free] = axes.up[free] / 2
-    trial, orders = list(corpus.sample(settings.horizon, TRIAL_FRAMES)), axes.order.copy()
+    trial, orders = (
+        list(corpus.sample(settings.horizon, min(TRIAL_FRAMES, settings.fit_actions))),
+        axes.order.copy(),
+    )
     costs = np.empty((3, len(axes)))
     for order in range(3):
         axes.order = np.where(given, orders, order)
@@ -143,7 +148,7 @@ def _choose_axes(corpus: Corpus, settings: FitSettings) -> tuple[Axes, int]:
     ranged = derived & ~axes.snap
     counts = histograms(corpus, axes, sample)[ranged].sum(axis=0)
     axes.high[derived] = axes.floor[derived] > -np.inf
-    axes.low[derived] = -axes.high[derived]
+    axes.low[derived] = -axes.high[derived] * axes.order[derived]
     least = max(-axes.low.min(), axes.high.max(), 1)
     check_room(
         settings,
@@ -209,13 +214,14 @@ def fit(corpus: Corpus, settings: FitSettings, journal: Journal) -> tuple[Quanti
     quantiser, budget = Quantiser(corpus.columns, axes), settings.vocab_size - digit_count(axes)
     window = min(settings.horizon, int(corpus.lengths.max())) * len(axes) + 1
     longest = settings.reach * len(axes)
+    most = max(1, min(settings.fit_actions, settings.max_cell_bytes // (8 * len(axes))))
 
     def parse(
         book: Book, frames: int, seed: int, worth: Floats | None = None
     ) -> tuple[Ints, Ints, float]:
         """Flat tokens and values, each window followed by a gap; and the tokens per action."""
         grids, paths, seen = [], [], 0
-        for chunks in _jittered(corpus, axes, settings, frames, seed):
+        for chunks in _jittered(corpus, axes, settings, min(frames, most), seed):
             order = column_order(quantiser.axes_for(chunks.active), settings)
             grid, cells, _ = _search(
                 quantiser, book, chunks, order, 1 if worth is None else 2, worth
@@ -228,19 +234,15 @@ def fit(corpus: Corpus, settings: FitSettings, journal: Journal) -> tuple[Quanti
             if seed == 1:
                 journal.count_frames(cells)
         tokens = np.concatenate(grids)
-        return tokens, np.concatenate(paths), np.count_nonzero(tokens >= 0) / seen
+        return tokens, np.concatenate(paths), int(np.count_nonzero(tokens >= 0)) / seen
 
     strings = _atoms(radius)
     atoms, vocabulary = len(strings), _vocabulary(strings, 0)
     with journal.phase("linear"):
         uses = 1e4 / (1.0 + np.abs(vocabulary.values)) ** 2
-        tokens, _, before = parse(
-            _book(vocabulary, uses), min(TRIAL_FRAMES, settings.fit_actions), 0
-        )
+        tokens, _, before = parse(_book(vocabulary, uses), TRIAL_FRAMES, 0)
         uses = np.bincount(tokens[tokens >= 0], minlength=atoms).astype(float)
-        tokens = parse(
-            _book(vocabulary, uses), min(settings.fit_actions, 150 * budget // len(axes)), 1
-        )[0]
+        tokens = parse(_book(vocabulary, uses), 150 * budget // len(axes), 1)[0]
         table = merges.token_table(np.zeros(atoms, np.int32), 1, budget)
         rules = merges.learn(tokens, table, atoms, merges.Shape(merges.LINEAR, window, 1, longest))
         for first, second, _ in rules.tolist():
@@ -252,7 +254,7 @@ def fit(corpus: Corpus, settings: FitSettings, journal: Journal) -> tuple[Quanti
     with journal.phase("search"):
         for left in reversed(range(ROUNDS)):
             book, worth = _book(_vocabulary(strings, 0)), np.zeros(len(strings))
-            frames = min(int(USES_PER_ROUND * budget / rate) + 1, settings.fit_actions)
+            frames = int(USES_PER_ROUND * budget / rate) + 1
             tokens, values, rate = parse(book, frames, 2 + left, worth)
             record = MEMORY * record + np.stack([worth, np.ones(len(worth))], axis=1)
             merit = np.where(np.arange(len(strings)) < atoms, np.inf, record[:, 0] / record[:, 1])

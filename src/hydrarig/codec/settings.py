@@ -25,6 +25,7 @@ class FitSettings:
     lookahead: int | None = None
     beam: int | None = None
     spatial_size: int | None = None
+    repack: bool = False
     fit_actions: int = 300_000
     max_cell_bytes: int = 1 << 29
 
@@ -49,6 +50,8 @@ class FitSettings:
             object.__setattr__(self, name, int(value))
         if self.spatial_size is not None and self.scheme not in ("set_bpe", "sparse_set_bpe"):
             raise ValueError(f"spatial_size is for set_bpe and sparse_set_bpe, not {self.scheme}")
+        if self.repack and self.scheme != "set_bpe":
+            raise ValueError(f"repack is for set_bpe, not {self.scheme}")
         if self.beam is not None and self.scheme != "search":
             raise ValueError(f"beam is for search, not {self.scheme}")
 

@@ -7,10 +7,11 @@ The column C, past the last axis, holds the end-of-frame atom.
 from __future__ import annotations
 
 import numpy as np
-from numba import njit
+from numba import njit, uintp
 from numpy.typing import NDArray
 
 from hydrarig.codec.axes import DIGITS, EMPTY, ESCAPED, LITERAL, LITERAL_DIGITS, Axes, Ints
+from hydrarig.codec.profile import Floats
 from hydrarig.codec.settings import FitSettings
 
 
@@ -27,70 +28,88 @@ def label(cells: Ints, axes: Axes, order: NDArray[np.intp], sparse: bool) -> Int
     grid = np.empty((rows, horizon * len(order)), np.int32)
     end_of_frame = axes[-1].first + axes[-1].atoms
     for row in range(rows):
-        at = last = 0
-        for step in range(horizon):
-            for column in order:
-                atom = EMPTY
-                if column < width and axes[column].active:
-                    axis, cell = axes[column], cells[row, step, column]
-                    held = False
-                    if sparse:
-                        repeats = step > 0 and cell == cells[row, step - 1, column]
-                        held = cell == 0 if axis.order else repeats and cell != LITERAL
-                    if not held:
-                        last, atom = step, ESCAPED
-                        if axis.low <= cell <= axis.high:
-                            atom = axis.first + cell - axis.low - (axis.skips_zero and cell > 0)
-                grid[row, at] = atom
-                at += 1
+        last = 0 if sparse else horizon - 1  # the last frame that holds an atom
+        for place, column in enumerate(order):
+            if column == width or not axes[column].active:
+                for step in range(horizon):
+                    grid[row, step * len(order) + place] = EMPTY
+                continue
+            axis = axes[column]
+            low, high, zero, skips_zero = (
+                axis.low,
+                axis.high,
+                axis.first - axis.low,
+                axis.skips_zero,
+            )
+            for step in range(horizon):
+                cell = cells[row, step, uintp(column)]
+                atom = ESCAPED if (cell < low) | (cell > high) else zero + cell
+                if sparse:
+                    atom -= skips_zero & (cell > 0) & (atom != ESCAPED)
+                    repeats = step > 0 and cell == cells[row, step - 1, column] and cell != LITERAL
+                    if cell == 0 if skips_zero else repeats:
+                        atom = EMPTY
+                    else:
+                        last = max(last, step)
+                grid[row, uintp(step * len(order) + place)] = atom
         if len(order) > width:
             for step in range(last):
                 grid[row, (step + 1) * len(order) - 1] = end_of_frame
     return grid
 
 
+@njit(cache=True)
+def output_for(grid: Ints) -> Ints:
+    """An array with room for where each row's tokens end in it [B], and then for those tokens."""
+    escapes, flat = 0, grid.ravel()
+    for index in range(len(flat)):
+        escapes += flat[index] == ESCAPED
+    return np.empty(len(grid) + grid.size + escapes * LITERAL_DIGITS, np.int32)
+
+
+@njit(cache=True)
+def spell_escape(
+    out: Ints, count: int, axis: np.record, cell: int, position: float, first_digit: int
+) -> int:
+    """Append the digits and the atom of a cell that has no atom of its own; return the count."""
+    numeral, digits, atom = np.float64(position).view(np.int64), LITERAL_DIGITS, axis.first
+    if cell != LITERAL:
+        excess = max(cell - axis.high, axis.low - cell) - 1
+        numeral = 2 * (excess // axis.atoms) + (cell < 0)
+        atom += excess % axis.atoms
+        digits = 1
+        while numeral >> (4 * digits):
+            digits += 1
+    for place in range(digits):
+        out[count + place] = first_digit + ((numeral >> 4 * (digits - 1 - place)) & (DIGITS - 1))
+    out[count + digits] = atom
+    return count + digits + 1
+
+
 @njit(cache=True, nogil=True)
 def emit(
     grid: Ints,
     cells: Ints,
-    bits: NDArray[np.int64],
+    positions: Floats,
     axes: Axes,
     order: NDArray[np.intp],
     closes: Ints,
     first_digit: int,
-) -> tuple[Ints, Ints]:
-    """All rows' tokens in one array, and where each row ends.
+) -> Ints:
+    """The grid's tokens, laid out as in `output_for`.
 
-    `bits` [B, T, C] are the true positions' bit patterns, for literals. Tokens come in root
-    order, except that the one which closes a frame follows the rest of that frame.
+    They come in root order, except that the token which closes a frame follows the rest of it.
     """
-    rows, horizon, _ = cells.shape
-    escapes = 0
-    for token in grid.ravel():
-        escapes += token == ESCAPED
-    out, ends = np.empty(grid.size + escapes * LITERAL_DIGITS, np.int32), np.empty(rows, np.int32)
-    count = 0
-    for row in range(rows):
-        at = 0
-        for step in range(horizon):
+    out, count = output_for(grid), len(grid)
+    for row in range(len(grid)):
+        for step in range(cells.shape[1]):
             closing = EMPTY
-            for column in order:
-                token = grid[row, at]
-                at += 1
+            for place, column in enumerate(order):
+                token = grid[row, uintp(step * len(order) + place)]
                 if token == ESCAPED:
-                    axis, cell = axes[column], cells[row, step, column]
-                    numeral, digits, token = bits[row, step, column], LITERAL_DIGITS, axis.first
-                    if cell != LITERAL:
-                        excess = max(cell - axis.high, axis.low - cell) - 1
-                        numeral = 2 * (excess // axis.atoms) + (cell < 0)
-                        token += excess % axis.atoms
-                        digits = 1
-                        while numeral >> (4 * digits):
-                            digits += 1
-                    for place in range(digits - 1, -1, -1):
-                        out[count] = first_digit + ((numeral >> (4 * place)) & (DIGITS - 1))
-                        count += 1
-                if token >= 0 and closes[token]:
+                    cell, position = cells[row, step, column], positions[row, step, column]
+                    count = spell_escape(out, count, axes[column], cell, position, first_digit)
+                elif token >= 0 and closes[token]:
                     closing = token
                 elif token >= 0:
                     out[count] = token
@@ -98,5 +117,5 @@ def emit(
             if closing >= 0:
                 out[count] = closing
                 count += 1
-        ends[row] = count
-    return out[:count], ends
+        out[row] = count
+    return out[:count]

@@ -38,6 +38,7 @@ class CodecSettings:
     lookahead: int | None
     beam: int | None
     spatial_size: int | None
+    repack: bool
     fit_actions: int
     max_cell_bytes: int
     plots: bool
