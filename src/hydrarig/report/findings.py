@@ -108,6 +108,10 @@ def caveats(comparison: Comparison) -> list[str]:
 
 
 def _sentence(effect: Effect) -> str:
+    leader = effect.levels[0]
+    if effect.levels[ALL_PAIRS_UP_TO:] and effect.has("within noise") and not effect.has("clear"):
+        rivals = f"any of the other {len(effect.levels) - 1} values"
+        return f"{leader.name}, at {interval(leader.mean)}, is not clearly apart from {rivals}."
     groups: dict[str, list[Difference]] = defaultdict(list)
     for difference in effect.from_leader.values():
         gap = difference.estimate.value
@@ -118,7 +122,6 @@ def _sentence(effect: Effect) -> str:
         names = [f"{d.second.name} ({interval(d.estimate, '+')})" for d in members[:_NAMED]]
         names += [f"{len(members) - _NAMED} more"] * (len(members) > _NAMED)
         clauses.append(f"{phrase} {_listed(names)}")
-    leader = effect.levels[0]
     return f"{leader.name}, at {interval(leader.mean)}, is {'; '.join(clauses) or 'first'}."
 
 
