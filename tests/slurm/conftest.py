@@ -1,6 +1,12 @@
 import json
 import os
+import pwd
 import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -62,3 +68,61 @@ class Lab:
 @pytest.fixture
 def lab(rig):
     return Lab(rig)
+
+
+class Colleague:
+    """The user `nobody`, with a copy of hydrarig and of the project, and a group's store."""
+
+    def __init__(self, folder, env):
+        self.folder, self.user = folder, pwd.getpwnam("nobody")
+        for name in ("src", "conf"):
+            shutil.copytree(Path(__file__).parents[2] / name, folder / name)
+        shutil.copytree(Path(__file__).parent / "project", folder / "project")
+        (folder / "store").mkdir()
+        for path in (folder, folder / "project", folder / "store"):
+            os.chown(path, -1, self.user.pw_gid)
+            path.chmod(0o2775)
+        path = f"{folder}/src:{sysconfig.get_path('purelib')}"
+        self.env = env | {"PATH": "/usr/bin:/bin", "HOME": str(folder), "PYTHONPATH": path}
+
+    def run(self, *command):
+        return subprocess.run(
+            command,
+            cwd=self.folder / "project",
+            env=self.env,
+            user=self.user.pw_uid,
+            group=self.user.pw_gid,
+            extra_groups=[],
+            umask=0o022,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+
+    def find_python(self):
+        """Ours may lie in a private home."""
+        for python in (sys.executable, "/usr/bin/python{}.{}".format(*sys.version_info)):
+            with suppress(OSError):
+                if self.run(python, "-c", "import hydra").returncode == 0:
+                    self.python = python
+                    return True
+        return False
+
+    def __call__(self, *arguments):
+        done = self.run(self.python, "-P", "-m", "hydrarig", *arguments)
+        assert done.returncode == 0, done.stderr
+        return done
+
+
+@pytest.fixture
+def colleague(slurm, rig):
+    if os.getuid():
+        pytest.skip("only root can run jobs as two users")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        other = Colleague(Path(folder), rig.env)
+        if not other.find_python():
+            pytest.skip("no other user can read this Python environment")
+        try:
+            yield other
+        finally:
+            slurm("scancel", "--user=nobody")

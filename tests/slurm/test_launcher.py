@@ -219,3 +219,19 @@ def test_a_search_runs_on_slurm(lab, slurm, rig):
     points = lab(SLURM, "hydra/sweeper=optuna", goal, "offset=int(interval(0,1000))")
     assert [point["trial"]["state"] for point in points] == ["complete"] * 3
     assert list(slurm.jobs(rig.store).values()) == ["COMPLETED"] * (2 + 3)
+
+
+def test_two_users_share_a_store_and_its_jobs(lab, slurm, rig, colleague):
+    store = colleague.folder / "store"
+    lab("seed=0", SLURM, NO_WAIT, HELD, "target=train", f"store={store}")
+    held = list(slurm.jobs(store))
+    sweep = (*lab.preset, "seed=0,1", SLURM, NO_WAIT, f"store={store}")
+    assert "submitted 3 jobs to Slurm, attached to 2" in colleague(*sweep).stderr
+    assert "left 2 of other users" in colleague("cancel", f"--store={store}").stdout
+    colleague(*sweep)
+    slurm("scontrol", "release", *held)
+    slurm.drain()
+    points = lab("seed=0,1", f"store={store}")
+    assert states(points, "score") == ["cached"] * 2
+    owners = [Path(stage["path"]).owner() for stage in points[0]["stages"]]
+    assert owners == ["root", "root", "nobody"]
