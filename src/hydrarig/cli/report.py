@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
-from hydrarig.cli.arguments import add_comparison, add_selection, selected_runs, verb_parser
+from hydrarig.cli.arguments import add_comparison, add_selection, verb_parser
 from hydrarig.engine.disk import write_atomically
 from hydrarig.engine.errors import UserError
+from hydrarig.engine.runs import open_runs
 from hydrarig.report.page import render
+from hydrarig.report.selection import select
 from hydrarig.report.sweep import Sweep
 from hydrarig.report.terminal import summary
 
@@ -21,7 +23,7 @@ def main(arguments: list[str]) -> int:
     args = parser.parse_intermixed_args(arguments)
     if (out := Path(args.out).expanduser()).is_dir():
         raise UserError(f"--out must name a file, but {args.out} is a folder")
-    sweep = Sweep(selected_runs(args), args.task)
+    sweep = Sweep(select(open_runs(args.store), args.selection), args.task)  # asks no cluster
     comparisons = [sweep.compare(name) for name in args.metric or sweep.metrics[:_METRICS]]
     if not args.metric and comparisons and comparisons[0].factors:
         comparisons = [comparison for comparison in comparisons if comparison.factors]
