@@ -235,3 +235,13 @@ def test_two_users_share_a_store_and_its_jobs(lab, slurm, rig, colleague):
     assert states(points, "score") == ["cached"] * 2
     owners = [Path(stage["path"]).owner() for stage in points[0]["stages"]]
     assert owners == ["root", "root", "nobody"]
+
+
+def test_a_pruned_trial_gives_up_its_job(lab, slurm, rig):
+    search = "hydra.sweeper={objective:wander/loss,direction:minimize,prune:wander/loss}"
+    sampling = "hydra.sweeper={n_trials:2,n_jobs:1,startup_trials:1,sampler:random,seed:3}"
+    points = lab(SLURM, "hydra/sweeper=optuna", search, sampling, "target=wander", "offset=0,1,2,9")
+    assert [point["trial"]["state"] for point in points] == ["complete", "pruned"]
+    slurm.drain()
+    assert sorted(slurm.jobs(rig.store).values()) == ["CANCELLED", "COMPLETED"]
+    assert [run["status"] for run in lab.verb("ls")] == ["complete", "planned"]

@@ -184,6 +184,8 @@ class Session:
             stage = {"name": name, "key": key, "path": str(path), "state": outcome.state}
             stages.append(stage | ({"error": outcome.error} if outcome.error else {}))
         failed = any(outcome.state == "failed" for outcome in own.values())
+        if any(outcome.state == "skipped" for outcome in own.values()):
+            pending = "planned"  # nothing is on its way to finish it
         complete = all(outcome.provenance for outcome in own.values())
         return {
             "id": point.id,

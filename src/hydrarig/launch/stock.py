@@ -141,6 +141,6 @@ def _adopt_report(session: Session, report: Report, outcomes: dict[str, Outcome]
     for ref, (state, error) in report.endings.items():
         record = outcomes[ref].provenance
         news = ("ran", "resumed") if record else ("failed", "skipped")
-        if state in news and outcomes[ref].state not in news:
+        if state in news and outcomes[ref].state in ("cached", "planned", "skipped"):
             outcomes[ref] = Outcome(state, record, error or None)  # type: ignore[arg-type]
             session.console.finished(session.planner.nodes[ref], outcomes[ref])

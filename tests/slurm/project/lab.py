@@ -42,3 +42,10 @@ def score(ctx, offset: int):
 def dawdle(ctx):
     Path("dawdling").write_text(str(os.getpid()))
     time.sleep(100)
+
+
+def wander(ctx, offset: int):
+    for _ in ctx.steps(1000):
+        ctx.log(loss=offset)
+        time.sleep(0.1 if offset > 5 else 0)
+    return {"loss": offset}

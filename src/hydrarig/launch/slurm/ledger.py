@@ -5,12 +5,13 @@
     slurm/<name>/<index>.out     an element's output
     slurm/<name>/<index>.report  written by the element
     slurm/<name>/<index>.ended   how it ended, if not with a result. It never runs again
-    slurm/<name>/closed          no element is left in the queue
+    slurm/<name>/closed          every element's ending is known
 
 The record comes before the submission and jobs are found by name, so a kill loses no job.
 """
 
 import os
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -37,6 +38,7 @@ from hydrarig.launch.slurm.arrays import Element
 from hydrarig.launch.slurm.client import Queued
 
 _RECORD, _ID, _CLOSED = "batch.json", "id", "closed"
+_ABANDONED_SECONDS = 3600  # by a submitter that was killed just before sbatch
 
 
 class Ending(NamedTuple):
@@ -92,6 +94,15 @@ class Batch:
 
     def element(self, index: int) -> Element:
         return Element(self.id or "?", index if self._record["is_array"] else None)
+
+    def close_if_over(self) -> bool:
+        if over := all(job.known_ending() for job in self.jobs.values()):
+            self.close()
+        return over
+
+    def close(self) -> None:
+        with suppress(OSError):
+            (self.folder / _CLOSED).touch()
 
     def accepted_as(self, id: str) -> None:
         self.id = id
@@ -175,14 +186,10 @@ def batches(store: Store, *, closed: bool = False) -> list[Batch]:
     found = []
     for name in children(store.root / "slurm"):
         folder = store.root / "slurm" / name
-        if closed or not is_closed(folder):
+        if closed or not (folder / _CLOSED).exists():
             with suppress(FileNotFoundError, ValueError):  # its jobs will say that it is damaged
                 found.append(Batch(folder))
     return sorted(found, key=lambda batch: batch.created)
-
-
-def is_closed(folder: Path) -> bool:
-    return (folder / _CLOSED).exists()
 
 
 def refresh(known: Sequence[Batch]) -> None:
@@ -203,21 +210,21 @@ def refresh(known: Sequence[Batch]) -> None:
 
 def live_jobs(store: Store, cluster: str | None = None) -> list[Job]:
     """The store's jobs that this cluster still holds, having settled those that it does not."""
-    if not (unclosed := batches(store)):
-        return []
     store.admit_group()
+    if not (unclosed := [batch for batch in batches(store) if not batch.close_if_over()]):
+        return []
     cluster = cluster or client.cluster().name
     here = [batch for batch in unclosed if batch.cluster == cluster]
     # Before the queue is read: a batch that is accepted in between is missing from it.
     accepted = [batch for batch in here if batch.id]
     refresh(here)
     for batch in accepted:
-        over = [job for job in batch.jobs.values() if not job.live]
-        for job in over:
-            job.settle(store)
-        if len(over) == len(batch.jobs):
-            with suppress(OSError):
-                (batch.folder / _CLOSED).touch()
+        for job in batch.jobs.values():
+            if not job.live:
+                job.settle(store)
+    for batch in here:
+        if not batch.id and time.time() - batch.created > _ABANDONED_SECONDS:
+            batch.close()
     return [job for batch in here for job in batch.jobs.values() if job.live]
 
 

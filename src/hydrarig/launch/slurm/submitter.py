@@ -66,7 +66,7 @@ class Submitter:
                     for array in self._pack(group, {**earlier, **jobs}):
                         jobs |= self._submit(array, group, request)
             except client.SlurmError:
-                ledger.cancel(self.store, [jobs[ref] for ref in depths if ref in jobs], WITHDRAWN)
+                ledger.cancel(self.store, [jobs[ref] for ref in depths if ref in jobs])
                 raise
         return {node.ref: jobs[node.ref] for node in nodes}, len(depths)
 

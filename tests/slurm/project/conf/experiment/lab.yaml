@@ -7,3 +7,4 @@ stages:
   train: {_target_: lab.train, needs: [prepare], params: {seed: "${seed}"}}
   score: {_target_: lab.score, needs: [train], params: {offset: "${offset}"}}
   dawdle: {_target_: lab.dawdle}
+  wander: {_target_: lab.wander, params: {offset: "${offset}"}}
