@@ -22,8 +22,10 @@ $(BIN)/python:
 
 .venv/core: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[all,dev]'
+	$(BIN)/python -m compileall -q src
 	touch $@ .venv/core

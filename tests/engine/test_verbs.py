@@ -76,6 +76,8 @@ def test_gc_deletes_only_when_told_and_only_what_no_kept_run_needs(lab):
     assert len(list(lab.store.glob("stages/*/*"))) == 2
     assert lab.states("size=1", "scale=1") == ["cached", "cached"]
     lab.verb("verify")
+    next(lab.store.glob("runs/*/run.json")).write_text("")
+    assert "cannot tell what run" in lab.rig.refusal("gc", "--delete")
 
 
 def test_gc_spares_a_running_sweep(lab):

@@ -23,6 +23,7 @@ from hydrarig.report.trials import label
 # Hydra's script hands candidates to `compgen -W`, which would run any $(...) among them.
 _INERT = re.compile(r"[\w+~@%:,./=-]+")
 _FLAGS = ("--multirun", "--config-dir", "--cfg", "--info", "--help", "--hydra-help")
+_BUILDING_BLOCKS = ("hydra", "stages", "control", "demonstrator")  # only files include these
 _PLUGIN_GROUPS = ("hydra/launcher", "hydra/sweeper")
 
 
@@ -55,7 +56,7 @@ def _groups(composer: Composer, composed: Composed) -> dict[str, list[str]]:
     for path in composer.options(""):
         chosen = [group for group in composed.choices if path.startswith(f"{group}/")]
         group = max(chosen, key=len, default=path.partition("/")[0])
-        if "/" in path and group not in ("hydra", "stages"):
+        if "/" in path and group not in _BUILDING_BLOCKS:
             groups[group if chosen else f"+{group}"].append(path.removeprefix(f"{group}/"))
     return groups | {group: composer.options(group) for group in _PLUGIN_GROUPS}
 

@@ -1,5 +1,6 @@
 """The `hydrarig` command: a verb, or Hydra's overrides and flags."""
 
+import gc
 import os
 import signal
 import sys
@@ -27,6 +28,8 @@ VERBS = (
 
 
 def main() -> None:
+    # Starting up makes many objects and little garbage; the default would spend a tenth on it.
+    gc.set_threshold(200_000)
     arguments = sys.argv[1:]
     make_importable(Path.cwd())
     module = arguments.pop(0) if arguments and arguments[0] in VERBS else "run"
@@ -46,4 +49,5 @@ def main() -> None:
             raise
         print(f"hydrarig: {command or error}", file=sys.stderr)
         status = 2
+    gc.freeze()  # spares the collection at exit
     sys.exit(status)

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hydrarig.engine.disk import children
-from hydrarig.engine.runs import Run
+from hydrarig.engine.errors import UserError
+from hydrarig.engine.runs import RECORD, Run
 from hydrarig.engine.scheduler import lease_on
 from hydrarig.engine.store import Store, split_ref
 
@@ -34,8 +35,14 @@ def leased(store: Store) -> set[str]:
 
 def find_garbage(store: Store, runs: Sequence[Run], dropping: set[str]) -> Iterator[Garbage]:
     """`runs` are all of the store's; `dropping` holds the ids of those that may go."""
+    for id in set(children(store.runs)) - {run.id for run in runs}:
+        if (store.runs / id / RECORD).exists():
+            raise UserError(
+                f"cannot tell what run {id} needs, since its record is new or damaged. "
+                f"Try again, run its command again, or delete {store.runs / id}"
+            )
     held = leased(store)
-    needed, sources = set(held), set()
+    needed, sources, inputs = set(held), set(), set()
     for run in runs:
         # While anything runs, an unfinished run may be waiting in that launch's queue.
         waiting = run.status == "submitted" or (bool(held) and run.status != "complete")
@@ -49,6 +56,7 @@ def find_garbage(store: Store, runs: Sequence[Run], dropping: set[str]) -> Itera
             # Their records are how planning finds this key.
             needed.update(f"{split_ref(ref)[0]}/{key}" for key in record["via"])
             sources.add(record["source"])
+            inputs.update(file["digest"] for file in record["files"].values())
     for ref in store.refs():
         if ref not in needed:
             yield Garbage(store.result(ref), "no kept run uses it")
@@ -56,6 +64,12 @@ def find_garbage(store: Store, runs: Sequence[Run], dropping: set[str]) -> Itera
         wanted = ref in held or (ref in needed and not store.result(ref).exists())
         if store.work(ref).is_dir() and not wanted:
             yield Garbage(store.work(ref), "abandoned attempt")
+    for digest in set(children(store.root / "inputs")) - inputs:
+        yield Garbage(store.root / "inputs" / digest, "no kept run uses it")
+    watched = {store.tensorboard(ref) for ref in needed}
+    for ref in store.refs("tensorboard"):
+        if store.tensorboard(ref) not in watched:
+            yield Garbage(store.tensorboard(ref), "no kept run uses it")
     for ref in store.refs("damaged"):
         yield Garbage(store.root / "damaged" / ref, "set aside as damaged")
     for closed in sorted(store.root.glob("slurm/*/closed")):

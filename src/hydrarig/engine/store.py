@@ -106,6 +106,10 @@ class Store:
         """The log, checkpoints and drafts of a stage that has not finished."""
         return self.root / "work" / ref
 
+    def tensorboard(self, ref: str) -> Path:
+        name, key = split_ref(ref)
+        return self.root / "tensorboard" / name / key[:16]
+
     def snapshot(self, digest: str) -> Path:
         return self.root / "sources" / f"{digest}.json"
 

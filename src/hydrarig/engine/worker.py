@@ -146,7 +146,7 @@ def first_refusal(store: Store, sources: list[str], checks: list[Json]) -> tuple
 def _event_writer(job: Job, out: Path) -> Callable[[], None]:
     from hydrarig.engine.events import EventFile  # needs an extra
 
-    folder = job.store.root / "tensorboard" / job.node.name / job.node.key[:16]
+    folder = job.store.tensorboard(job.node.ref)
     return EventFile(out / METRICS, folder).follow
 
 
