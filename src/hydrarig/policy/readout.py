@@ -168,7 +168,8 @@ class GoalFinder(nn.Module):
         heat = (self.heat / self.features.spread) @ features.mT
         rows = torch.arange(len(heat), device=heat.device)[:, None]
         peak = points[rows, heat.argmax(-1, keepdim=True)]
-        near = (points - peak).square().sum(-1).topk(NEIGHBOURS, largest=False).indices
+        distance = (points - peak).square().sum(-1)
+        near = distance.topk(min(NEIGHBOURS, heat.shape[1]), largest=False).indices
         weights = self.maps(self.features(features[rows, near])).mT.softmax(-1)
         place = points[rows, near]
         centre = weights[:, :1] @ place

@@ -58,10 +58,10 @@ class Speller(nn.Module):
         tables, table_of = nn.ModuleList(), []
         known: dict[bytes, int] = {}
         for column in range(self.codec.width):
-            effects, replaces = token_effects(self.codec, column)
-            digest = hashlib.sha256(effects.tobytes()).digest()
+            digest = hashlib.sha256(self.codec.token_cells(column).tobytes()).digest()
             if digest not in known:
                 known[digest] = len(tables)
+                effects, replaces = token_effects(self.codec, column)
                 tables.append(EffectTable((effects - replaces * self.centre) / self.unit, replaces))
             table_of.append(known[digest])
         return np.array(table_of), tables

@@ -20,7 +20,7 @@ from hydrarig.policy.speller import Decisions, Speller
 SCENES_PER_STEP = 8
 FIT_STEPS = 8192  # drawn to standardise inputs and outputs
 # Tokenising costs more than learning, so each pool of chunks serves several steps.
-POOL_STEPS, POOL_CHUNKS, POOL_DECISIONS = 128, 2048, 8192
+POOL_STEPS, POOL_CHUNKS, POOL_CELLS, POOL_DECISIONS = 128, 2048, 2**19, 8192
 
 
 class TokenPolicy(Policy):
@@ -41,12 +41,9 @@ class TokenPolicy(Policy):
         # Past actions are withheld unless needed: copying them is an easy, useless fit.
         self._past_used = int(settings.relative) if sizes.state else 2
         known = sizes.state + self._past_used * codec.width
-        inputs, outputs = (
-            known + percept_size + 2 * len(self.goal),
-            codec.horizon * codec.width,
-        )
-        self.known, self.goals = Standardise(known), Standardise(len(self.goal))
-        self.moves = Standardise(outputs)
+        inputs = known + percept_size + 2 * len(self.goal)
+        outputs = codec.horizon * codec.width
+        self.known, self.moves = Standardise(known), Standardise(outputs)
         width = settings.width
         self.trunk = nn.Sequential(mlp(inputs, width, width, width), nn.SiLU())
         self.planner = nn.Linear(width, outputs)
@@ -82,12 +79,13 @@ class TokenPolicy(Policy):
         return situation.previous[:, None] * self.settings.relative
 
     def _think(self, situation: Situation) -> Tensor:
-        percept = self._tensor(situation.percept)
+        known, percept = self.known(self._known(situation)), self._tensor(situation.percept)
         if self.goal:
-            gap = (percept - self._tensor(situation.state[:, self.goal])) / self.goals.spread
+            goal = (percept - self.known.mean[self.goal]) / self.known.spread[self.goal]
+            gap = goal - known[:, self.goal]
             # The second view of the gap magnifies its last few per cent.
-            percept = torch.cat([self.goals(percept), gap, (10 * gap).asinh() / 2], dim=1)
-        return self.trunk(torch.cat([self.known(self._known(situation)), percept], dim=1))
+            percept = torch.cat([goal, gap, (10 * gap).asinh() / 2], dim=1)
+        return self.trunk(torch.cat([known, percept], dim=1))
 
     def _plan(self, situation: Situation) -> tuple[Floats, Tensor]:
         """Continuous actions [B, T, D], and the context [B, H] that they came from."""
@@ -122,7 +120,6 @@ class _Course:
             self.percepts = found.cpu().numpy()
         situation, moves, _ = self._cut(self._rng(0, 0).integers(len(data), size=FIT_STEPS))
         policy.known.fit(policy._known(situation))
-        policy.goals.fit(policy._tensor(self.ends))
         policy.moves.fit(moves)
         self._pool = lru_cache(maxsize=1)(self._tokenise)
 
@@ -166,7 +163,7 @@ class _Course:
     def _token_loss(self, index: int) -> Tensor:
         decisions, tokens, context = self._pool(index // POOL_STEPS)
         picks = self._rng(3, index).integers(len(tokens), size=(self.size + 1) // 2)
-        batch = Decisions(*(field[picks] for field in decisions))
+        batch = Decisions._make(field[picks] for field in decisions)
         # A head that may doubt itself from the start can give up on a column for good.
         strict = index < self.policy.settings.steps / 10
         return self.policy.speller.surprise(batch, context[batch.row], tokens[picks], strict).mean()
@@ -175,7 +172,7 @@ class _Course:
     def _tokenise(self, index: int) -> tuple[Decisions, Indices, Tensor]:
         """Decisions from fresh chunks, the codec's token at each, and the chunks' contexts."""
         policy, data, rng = self.policy, self.data, self._rng(4, index)
-        count = min(POOL_CHUNKS, 8 * policy.settings.steps)
+        count = min(POOL_CHUNKS, ceil(POOL_CELLS / policy.speller.cells), 8 * policy.settings.steps)
         steps = rng.integers(len(data), size=count)
         situation = data.situation(steps, self.percepts[data.owner[steps]])
         rows = policy.codec.encode(data.chunks(steps)[0], **situation.boundary(policy.codec))
