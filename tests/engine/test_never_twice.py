@@ -106,3 +106,19 @@ def test_the_first_publisher_wins(tmp_path):
     assert store.publish("stage/key", tmp_path / "winner")
     assert not store.publish("stage/key", tmp_path / "loser")
     assert (store.result("stage/key") / "provenance.json").read_text() == "winner"
+
+
+def test_a_stage_can_end_its_own_child_processes_inside_a_loop(lab):
+    stage = """
+    import multiprocessing, time
+    def run(ctx, scale, seed):
+        for _ in ctx.steps(1):
+            child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(20,))
+            child.start()
+            time.sleep(0.5)
+            child.terminate()
+            child.join()
+        return {"exit": child.exitcode}
+    """
+    lab.write("lab/second.py", stage)
+    assert lab.run()["metrics"]["second/exit"] == -signal.SIGTERM

@@ -12,7 +12,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("ids", nargs=2, metavar="ID")
     args = parser.parse_args(arguments)
     a, b = (open_run(prefix, args.store) for prefix in args.ids)
-    sections = [
+    sections: list[tuple[list[str], list[list[object]]]] = [
         (["setting", a.id, b.id], _differing(a.settings, b.settings)),
         (
             ["stage", "difference"],

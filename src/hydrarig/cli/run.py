@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from importlib import metadata
 from typing import Any
 
 import hydra
@@ -17,6 +18,9 @@ from hydrarig.launch.session import Session
 
 
 def main(arguments: list[str]) -> int:
+    if arguments == ["--version"]:  # Hydra would answer with its own
+        print(f"hydrarig {metadata.version('hydrarig')}, on Hydra {hydra.__version__}")
+        return 0
     flags = parse_flags(arguments)
     if flags.experimental_rerun:
         raise UserError("--experimental-rerun loads a pickle; use `hydrarig reproduce ID`")

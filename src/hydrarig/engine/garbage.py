@@ -42,7 +42,9 @@ def find_garbage(store: Store, runs: Sequence[Run], dropping: set[str]) -> Itera
                 f"Try again, run its command again, or delete {store.runs / id}"
             )
     held = leased(store)
-    needed, sources, inputs = set(held), set(), set()
+    needed = set(held)
+    sources: set[str] = set()
+    inputs: set[str] = set()
     for run in runs:
         # While anything runs, an unfinished run may be waiting in that launch's queue.
         waiting = run.status == "submitted" or (bool(held) and run.status != "complete")

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hydrarig.engine.attempt import Attempt, record_failure
 from hydrarig.engine.disk import Json
@@ -266,7 +266,7 @@ class Scheduler:
         del self._running[node.ref]
         state = report.get("state")
         if record := self._store.readable(node.ref):
-            published = state if state in ("ran", "resumed") else "cached" if state else "ran"
+            published: Any = state if state in ("ran", "resumed") else "cached" if state else "ran"
             self._finish(node, Outcome(published, record))
         elif self._leases[node.ref].compromise:  # taken over while this launch was paused
             self._release(node.ref)

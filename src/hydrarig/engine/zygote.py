@@ -12,6 +12,7 @@ import select
 import signal
 import sys
 import traceback
+import warnings
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -114,6 +115,7 @@ def _become_worker(request: Json) -> None:
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     atexit._clear()
+    os.register_at_fork(after_in_child=_become_helper)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.environ.update(request["environment"])
     os.chdir(request["cwd"])
@@ -123,6 +125,16 @@ def _become_worker(request: Json) -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
+def _become_helper() -> None:
+    """A stage's own child process outlives a Ctrl-C until the checkpoint, but can be terminated."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL if number == signal.SIGTERM else signal.SIG_IGN)
+
+
 if __name__ == "__main__":
+    # Idle BLAS threads exist by the time of a fork, and their library handles that itself.
+    warnings.filterwarnings(
+        "ignore", "This process.*multi-threaded", DeprecationWarning, "__main__"
+    )
     Zygote(int(sys.argv[1])).serve()
     os._exit(0)  # unloading torch in order takes a third of a second

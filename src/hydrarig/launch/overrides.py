@@ -13,7 +13,6 @@ from hydra.core.override_parser.types import (
     Override,
     Quote,
     QuotedString,
-    RangeSweep,
     Transformer,
     ValueType,
 )
@@ -64,7 +63,8 @@ def alternatives(composer: Composer, override: Override, limit: int) -> list[Ove
     """One override for each value of a sweep, up to one more than `limit`."""
     if not override.is_sweep_override():
         return [override]
-    line, sweep = override.input_line, override.value()
+    line = override.input_line
+    sweep: Any = override.value()
     if override.is_hydra_override():
         raise UserError(f"{line}: Hydra's own settings cannot be swept")
     if override.is_interval_sweep():
@@ -72,7 +72,9 @@ def alternatives(composer: Composer, override: Override, limit: int) -> list[Ove
     values: Iterable[Any]
     if isinstance(sweep, Glob):
         values = sweep.filter(composer.options(override.key_or_group))
-    elif isinstance(sweep, RangeSweep) and (sweep.stop - sweep.start) / sweep.step > limit:
+    elif override.is_range_sweep() and (
+        not sweep.step or (sweep.stop - sweep.start) / sweep.step > limit
+    ):
         raise too_many(limit)
     else:
         values = override.sweep_iterator()
