@@ -39,7 +39,7 @@ class Order:
 
     @classmethod
     def from_record(cls, record: Json) -> "Order":
-        objects = {
+        objects: Json = {
             "store": Store(Path(record["store"])),
             "placement": Placement(**record["placement"]),
             "nodes": [Node.from_record(node) for node in record["nodes"]],

@@ -80,7 +80,7 @@ class Space:
 
 def _dimension(composer: Composer, override: Override) -> Interval | Choice:
     line, sweep = override.input_line, override.value()
-    tags = getattr(sweep, "tags", set())
+    tags: set[str] = getattr(sweep, "tags", set())
     if not isinstance(sweep, IntervalSweep) or override.is_hydra_override():
         if tags:
             raise UserError(
@@ -93,8 +93,10 @@ def _dimension(composer: Composer, override: Override) -> Interval | Choice:
         return Choice(sorted(options, key=lambda option: str(option.input_line)), ordered=False)
     if tags - {"log"}:
         raise UserError(f"{line}: the only tag is log")
-    if not (math.isfinite(sweep.end - sweep.start) and sweep.start <= sweep.end):
+    low, high = sweep.start, sweep.end
+    assert low is not None and high is not None
+    if not (math.isfinite(high - low) and low <= high):
         raise UserError(f"{line}: an interval needs finite ends, the lower one first")
-    if tags and sweep.start <= 0:
+    if tags and low <= 0:
         raise UserError(f"{line}: a log interval must lie above 0")
-    return Interval(override, sweep.start, sweep.end, bool(tags), isinstance(sweep.start, int))
+    return Interval(override, low, high, bool(tags), isinstance(low, int))

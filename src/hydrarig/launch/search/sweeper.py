@@ -1,137 +1,14 @@
 """`hydra/sweeper=optuna`."""
 
-import shlex
-import sys
-from contextlib import ExitStack
-from importlib.util import find_spec
-
-from hydrarig.engine.disk import Json
-from hydrarig.engine.errors import SettingError, UserError, allowed
-from hydrarig.engine.store import split_ref
-from hydrarig.launch.grid import GridSweeper, sweeper_settings, with_params
-from hydrarig.launch.local import Runner, StageLauncher, is_own_launcher, own_launcher
-from hydrarig.launch.options import OPTION_KEYS
-from hydrarig.launch.search.search import Entry, Search
-from hydrarig.launch.search.space import Space
-from hydrarig.launch.search.study import Settings, Study, best
-from hydrarig.launch.session import Point, Session
-from hydrarig.report.text import cell, near, table
+from hydrarig.launch.grid import GridSweeper
 
 
 class OptunaSweeper(GridSweeper):
     def sweep(self, arguments: list[str]) -> None:
-        session, given = self._session, sweeper_settings(self._config)
-        del given["_target_"]
-        settings = Settings.parse(given)
-        overrides = with_params(settings.params, session.overrides)
-        space = Space(session.composer, overrides)
-        if space.dimensions:
-            self._search(space, settings)
-        else:  # as in the command for one trial of a search that a preset defines
-            session.console.notice("nothing is swept, so this is one run and no search")
+        # Not at the top: Hydra imports this module at every start.
+        from hydrarig.launch.search.command import run_search
+
+        if not run_search(self._session, self._context, self._config):
+            # As in the command for one trial of a search that a preset defines.
+            self._session.console.notice("nothing is swept, so this is one run and no search")
             super().sweep(arguments)
-
-    def _search(self, space: Space, settings: Settings) -> None:
-        session = self._session
-        if not find_spec("optuna"):
-            raise ModuleNotFoundError(name="optuna")  # shown as the install command
-        if not is_own_launcher(self._config):
-            raise UserError("hydra/sweeper=optuna runs on hydra/launcher=local or slurm")
-        first, *others = map(space.at, space.examples())
-        (example,) = session.plan([first])
-        own_checks = list(session.planner.trials)
-        _require_stages(settings, [example, *session.plan(others)])
-        fixed = [
-            str(o.input_line)
-            for o in space.overrides
-            if not (o.is_sweep_override() or o.is_hydra_override() or o.key_or_group in OPTION_KEYS)
-        ]
-        definition = {"space": space.describe(), "overrides": sorted(fixed), **settings.identity()}
-        study = Study(session.store, definition | {"objective": list(settings.objectives)})
-        search = Search(session, space, settings, study)
-        if session.options.dry_run:
-            points = search.preview() or [example]
-            session.conclude(points, session.survey(points))
-            return
-        launcher = own_launcher(session, self._context, self._config, example)
-        if not launcher.waits:
-            raise UserError("a search chooses trials from results, so it needs hydra.launcher.wait")
-        session.planner.trials = [] if study.folder.exists() else own_checks
-        with ExitStack() as stack:
-            runner = _open(stack, launcher, example, space)
-            with launcher.stopping_on_signals(runner):
-                search.run(launcher, runner)
-        _conclude(session, search.entries, runner, launcher, settings, study)
-
-
-def _require_stages(settings: Settings, points: list[Point]) -> None:
-    stages = {split_ref(ref)[0] for point in points for ref in point.refs}
-    named = [("objective", name) for name in settings.objectives] + [("prune", settings.prune)]
-    for key, name in named:
-        if name and (stage := name.partition("/")[0]) not in stages:
-            problem = f"is {name}, but no stage {stage} runs. {allowed(stage, stages)}"
-            raise SettingError(("hydra", "sweeper", key), problem)
-
-
-def _open(stack: ExitStack, launcher: StageLauncher, example: Point, space: Space) -> Runner:
-    try:
-        return stack.enter_context(launcher.runner([example]))
-    except UserError as error:
-        if str(error).split()[0] not in {key.lstrip("+") for key in space.dimensions}:
-            raise
-    # Only the example's value of a searched key is wrong, and trials will have other values.
-    return stack.enter_context(launcher.runner([example]))
-
-
-def _conclude(
-    session: Session,
-    entries: list[Entry],
-    runner: Runner,
-    launcher: StageLauncher,
-    settings: Settings,
-    study: Study,
-) -> None:
-    results: list[Json] = []
-    for entry in entries:
-        trial = entry.trial
-        if entry.point:
-            pending = launcher.pending if trial.state == "running" else "planned"
-            (result,) = session.record([entry.point], runner.outcomes, pending)
-            about = {"number": trial.number, "state": trial.state, "values": trial.values}
-            results.append(result | {"trial": about})
-    session.console.close()
-    as_json = session.options.output == "json"
-    if as_json and results:
-        session.present(results)
-    elif not as_json:
-        print(_table(entries, settings), end="\n\n")
-    trials = [entry.trial for entry in entries]
-    front = best(trials, settings.objectives)
-    if not front or any(trial.state == "failed" for trial in trials):
-        session.exit_status = session.exit_status or 1
-    lines = [f"study {near(study.folder)}" + ("" if front else ": no trial has completed")]
-    store = [str(o.input_line) for o in session.overrides if o.key_or_group == "store"]
-    for trial in front:
-        point = entries[trial.number].point
-        assert point
-        scores = zip(settings.objectives, trial.values or [])
-        text = ", ".join(f"{name}={cell(value)}" for name, value in scores)
-        lines.append(f"best: trial {trial.number}, run {trial.run}, {text}")
-        lines.append(" ".join([session.command(point), *map(shlex.quote, store)]))
-    print(*lines, sep="\n", file=sys.stderr if as_json else sys.stdout, flush=True)
-
-
-def _table(entries: list[Entry], settings: Settings) -> str:
-    lines = [set(entry.trial.overrides) for entry in entries if entry.point]
-    common = set.intersection(*lines) if lines else set()
-    rows = (
-        [
-            trial.number,
-            trial.run or "",
-            trial.state,
-            *(trial.values or [""] * len(settings.objectives)),
-            " ".join(line for line in trial.overrides if line not in common),
-        ]
-        for trial in (entry.trial for entry in entries)
-    )
-    return table(["trial", "run", "state", *settings.objectives, "overrides"], rows)

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 class Element(NamedTuple):
     array: str
-    index: int | None  # None for a job that is in no array
+    task: int | None  # its index; None for a job that is in no array
 
     def __str__(self) -> str:
-        return self.array if self.index is None else f"{self.array}_{self.index}"
+        return self.array if self.task is None else f"{self.array}_{self.task}"
 
 
 class Array(NamedTuple):
@@ -44,19 +44,19 @@ def spans(indices: list[int]) -> str:
 def _in_step_with(name: str, names: list[str], jobs: Mapping[str, Parents]) -> set[str]:
     """The parents that always have the same index as `name`."""
     having = [parents for parents in jobs.values() if name in parents]
-    return {n for n in names if all(p[n].index == p[name].index for p in having if n in p)}
+    return {n for n in names if all(p[n].task == p[name].task for p in having if n in p)}
 
 
 def _pack(jobs: Mapping[str, Parents], paired: set[str], size: int) -> Iterator[Array]:
     arrays: dict[tuple[str, int], dict[int, str]] = defaultdict(dict)
     taken: Counter[tuple[str, int | None]] = Counter()
     for ref, parents in jobs.items():
-        index = next((parents[name].index for name in sorted(paired & parents.keys())), None)
+        index = next((parents[name].task for name in sorted(paired & parents.keys())), None)
         if index is not None and index >= size:
             index = None
         dependency = ",".join(
             f"aftercorr:{parent.array}"
-            if name in paired and index is not None and parent.index == index
+            if name in paired and index is not None and parent.task == index
             else f"afterok:{parent}"
             for name, parent in sorted(parents.items())
         )

@@ -16,9 +16,9 @@ def script(batch: Batch, setup: tuple[str, ...]) -> str:
     guard = ["bash", "-c", 'trap "" TERM USR2; exec "$@"', "-"]
     lines = [
         "#!/bin/bash",
-        "set -e",
-        f"cd {shlex.quote(batch.order.placement.cwd)}",
-        *setup,
+        f"cd {shlex.quote(batch.order.placement.cwd)} || exit",
+        # Not `set -e`, under which many a script for modules or conda fails.
+        *(f"{{ {line}\n}} || exit" for line in setup if line.strip()),
         # Slurm tells only steps, not the script, that a preemption's grace has begun.
         'exec srun --export=ALL --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \\',
         f'    {shlex.join(guard + job)} "${{SLURM_ARRAY_TASK_ID:-0}}"',

@@ -9,12 +9,10 @@ from omegaconf import DictConfig, OmegaConf
 
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.scheduler import Scheduler
-from hydrarig.launch.local import StageLauncher, refuse_bad_settings
+from hydrarig.launch.local import Runner, StageLauncher, refuse_bad_settings
 from hydrarig.launch.options import COUNT, POSITIVE, SWITCH, WHOLE, require
 from hydrarig.launch.session import Point
 from hydrarig.launch.slurm.resources import checked
-from hydrarig.launch.slurm.runner import SlurmRunner
-from hydrarig.launch.slurm.submitter import Submitter
 
 _RULES = {
     "wait": SWITCH,
@@ -43,7 +41,11 @@ class SlurmLauncher(StageLauncher):
         self._with_torch = self._settings.pop("check_with_torch")
 
     @contextmanager
-    def runner(self, points: list[Point]) -> Iterator[SlurmRunner]:
+    def runner(self, points: list[Point]) -> Iterator[Runner]:
+        # Not at the top: Hydra imports this module at every start.
+        from hydrarig.launch.slurm.runner import SlurmRunner
+        from hydrarig.launch.slurm.submitter import Submitter
+
         session = self._session
         store, placement = session.store, session.options.placement
         submitter = Submitter(
