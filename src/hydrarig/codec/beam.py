@@ -9,7 +9,7 @@ Cells are counted from two frames at rest that precede the chunk.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit, uintp
@@ -26,6 +26,7 @@ Levels = NDArray[np.uint8]
 UNIT = 1 << 10  # about the cost that one token covers
 NEVER = 1 << 30
 LEVELS = 8
+MAX_CELLS = 1 << 18  # in one chunk, so that scores fit 32 bits
 
 # A trie node, as in `trie`. `gain` is the most cost that a token at or below it can yet cover.
 NODE = np.dtype([(name, "i4") for name in (*NODE_FIELDS, "gain")])
@@ -59,7 +60,7 @@ def fill_gains(nodes: Records, costs: Ints) -> None:
 
 
 @njit(cache=True, inline="always")
-def _value(cell: np.record, last: int, second: int) -> int:
+def _value(cell: np.record, last: Any, second: Any) -> int:
     return cell.offset - cell.by_last * np.int64(last) + cell.by_second * np.int64(second)
 
 

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from numba import njit, typeof, uintp
+from numba import njit, typeof
+from numpy import uintp
 from numpy.typing import NDArray
 
 from hydrarig.codec.additive import quantise
@@ -93,7 +94,7 @@ def parse(
             dead[at] = False
         at, first, last = 0, count, EMPTY
         while at < length:
-            token = np.int64(grid[row, uintp(at)])
+            token = grid[row, uintp(at)] + 0  # widened to int64
             if token < 0:
                 step, column = at // len(order), order[at % len(order)]
                 cell, position = cells[row, step, column], positions[row, step, column]
@@ -145,7 +146,7 @@ def _encode(
     cells, order = np.empty(chunks.shape, np.int32), np.arange(width)
     if not finite or quantise(actions, start[0], start[1], axes, cells) >= 0:
         return np.empty(0, np.int32)
-    grid = label(cells, axes, order, np.bool_(False))
+    grid = label(cells, axes, order, np.bool_(False))  # type: ignore[arg-type]
     return parse(grid, cells, actions, axes, order, nodes, tokens, clashes)
 
 

@@ -23,8 +23,6 @@ from hydrarig.codec.quantiser import Chunks, Quantiser, positions
 from hydrarig.codec.settings import FitSettings
 
 SAMPLE_FRAMES = 30_000
-# First order is the easiest to learn and merges best, so another must be clearly cheaper.
-HANDICAP = np.array([1.15, 1.0, 1.05])
 
 
 class VocabularyTooSmall(ValueError):
@@ -127,10 +125,13 @@ def _choose_orders(
         return
     places = np.concatenate(groups)
     orders = [0, 1, 2] if settings.order is None else [settings.order]
+    # First order merges best, so another must be clearly cheaper. Second differences repeat
+    # rounding noise over several frames, which tokens absorb only if the frames are narrow.
+    handicap = (1.15, 1.0, min(1 + 0.025 * len(axes), 1.15))
     costs = np.full((3, len(axes)), np.inf)
     for order in orders:
         axes.order[places] = np.maximum(order, axes.rotation[places])
-        costs[order] = (bits(histograms(corpus, axes, sample)) + 0.05) * HANDICAP[order]
+        costs[order] = (bits(histograms(corpus, axes, sample)) + 0.05) * handicap[order]
     for group in groups:
         rotation = axes.rotation[group[0]]
         axes.order[group] = max(costs[:, group].sum(axis=1).argmin(), rotation)

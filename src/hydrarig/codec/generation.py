@@ -37,6 +37,7 @@ class ActionLogitsProcessor:
         self.codec, self.prompt_length, self.eos_token_id = codec, prompt_length, eos_token_id
         self.offset, self.escapes, self.stream_options = offset, escapes, stream_options
         self._stream: Any = None
+        self._legal = np.zeros((0, codec.vocab_size), bool)
         self._rows: dict[bytes, int] = {}  # the stream's row for each prefix last seen
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
@@ -47,7 +48,7 @@ class ActionLogitsProcessor:
                 f"the model has {scores.shape[1]} ids, too few for action ids up to {last - 1}"
             )
         tokens = self._own(np.array(input_ids[:, self.prompt_length :].tolist(), np.int64))
-        ended = (tokens < 0).any(axis=1)
+        ended = np.count_nonzero(tokens < 0, axis=1) > 0
         stream = self._advance(tokens)
         legal = stream.mask()
         if not self.escapes:

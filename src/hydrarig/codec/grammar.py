@@ -126,7 +126,7 @@ def _allow(grammar: Grammar, sheet: Sheet, state: Longs, first: int, out: Flags)
     for word in range(len(grammar.holds)):
         free, begin = 0, frame + 64 * word
         for bit in range(min(64, len(sheet) - begin)):
-            free |= np.int64(sheet[begin + bit] == OPEN) << bit
+            free |= int(sheet[begin + bit] == OPEN) << bit
         unmet = 0 if grammar.sparse and frame > 0 else free
         holds, needs = grammar.holds[word, first:last], grammar.needs[word, first:last]
         for index in range(len(out)):
@@ -145,7 +145,7 @@ def mask(tables: tuple, sheets: Sheet, states: Longs) -> Flags:
     grammar = Grammar(*tables)
     out = np.empty((len(sheets), len(grammar.sizes)), np.bool_)
     for row in range(len(sheets)):
-        _allow(grammar, sheets[row], states[row], np.int64(0), out[row])
+        _allow(grammar, sheets[row], states[row], np.int64(0), out[row])  # type: ignore[arg-type]
     return out
 
 

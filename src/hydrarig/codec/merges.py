@@ -334,7 +334,7 @@ def replay(grid: Ints, atoms: Longs, rules: Ints, shape: Shape) -> None:
     where, lists, tail = _index(grid, len(tokens))
     for rank in range(len(rules)):
         new = len(tokens) - len(rules) + rank
-        a, b, lag = np.int64(rules[rank, 0]), np.int64(rules[rank, 1]), np.int64(rules[rank, 2])
+        a, b, lag = rules[rank, 0] + 0, rules[rank, 1] + 0, rules[rank, 2] + 0  # widened to int64
         if lists[a, 0] == lists[a, 1] or lists[b, 0] == lists[b, 1]:
             continue
         gap = _define(tokens, new, a, b, lag, shape)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -190,7 +191,8 @@ class Quantiser:
                 state = self._state(part, chunks.previous, chunks.velocity)
                 turns = np.empty((*cells.shape[:2], 3), np.int32)
                 left = part.composition == "left"
-                frame = rotations.quantise(wanted, *state, axes[places], left, turns)
+                own: Any = axes[places]
+                frame = rotations.quantise(wanted, *state, own, left, turns)
                 if frame >= 0:
                     raise self._refusal(frame * len(axes) + places[0], cells.shape, first_row)
                 cells[..., places] = turns
@@ -231,7 +233,7 @@ class Quantiser:
         return actions
 
     def _turn(
-        self, part: Component, cells: Floats, axes: NDArray, previous: Floats, velocity: Floats
+        self, part: Component, cells: Floats, axes: Any, previous: Floats, velocity: Floats
     ) -> Floats:
         start, speed = self._state(part, previous, velocity)
         left = part.composition == "left"

@@ -66,7 +66,7 @@ def repack(
                     at += 1
                 root = old[parent, at]
                 if root == ESCAPED:
-                    held = _keep(states[depth + 1], held, covered + 1, at, parent, np.int64(root))
+                    held = _keep(states[depth + 1], held, covered + 1, at, parent, root + 0)
                     continue
                 for token in rooted[groups[root] : groups[root + 1]]:
                     for index in range(starts[token] + 1, starts[token + 1]):

@@ -27,15 +27,17 @@ from hydrarig.codec.vocabulary import Vocabulary, digit_count
 
 String = tuple[int, ...]
 
-ROUNDS = 10
+ROUNDS = 20
 USES_PER_ROUND = 16  # of each token, on average
-TRIAL_SHARE = 0.35  # new tokens tried in a round, as a share of the vocabulary
-MEMORY = 0.7  # how much of a token's record carries over to the next round
+TRIAL_SHARE = 0.45  # new tokens tried in a round, as a share of the vocabulary
+MEMORY = 0.8  # how much of a token's record carries over to the next round
 LONGEST_EXTENSION = 12
 JITTER = 0.15
 ERROR_WEIGHT = 16.0  # out of UNIT: enough to prefer the closer of two paths that are as short
-# At 1, no branch that could enter the beam is cut. This is twice as fast for 0.5% more tokens.
-OPTIMISM = 0.55
+# At 1, no branch that could enter the beam is cut. Below it, the search is faster.
+OPTIMISM = 0.7
+# A second-order column gets LEVEL_BITS / (its bits a cell) grid points across its tolerance band.
+LEVEL_BITS, MOST_LEVELS = 8.0, 4.5
 TRIAL_FRAMES = 6000
 TRIAL_RADIUS = 2000
 GAP = np.iinfo(np.int32).max  # stands between windows in a flat array of values
@@ -71,6 +73,8 @@ def _search(
     worth: Floats | None = None,
     first_row: int = 0,
 ) -> tuple[Ints, Ints, Floats]:
+    if (size := chunks.actions.shape[1] * len(order)) > beam.MAX_CELLS:
+        raise ValueError(f"a chunk has {size} cells; search takes at most {beam.MAX_CELLS}")
     cells, targets = quantiser.quantise(chunks, first_row)
     start, speed = quantiser.start(chunks.previous, chunks.velocity)
     axes, worth = quantiser.axes_for(chunks.active), np.zeros(0) if worth is None else worth
@@ -86,7 +90,7 @@ class Parser:
 
     def __call__(self, chunks: Chunks, first_row: int) -> tuple[Ints, Ints, Floats]:
         order = column_order(self.quantiser.axes_for(chunks.active), self.settings)
-        width = self.settings.beam or min(max(40 // len(order), 2), 16)
+        width = self.settings.beam or min(max(100 // len(order), 2), 16)
         return _search(self.quantiser, self.book, chunks, order, width, first_row=first_row)
 
 
@@ -112,7 +116,7 @@ def _path_bits(corpus: Corpus, axes: Axes, sample: list[Chunks]) -> Floats:
     within = slice(WIDEST - radius, WIDEST + radius + 1)
     for column in np.flatnonzero(axes.free):
         for _ in range(2):
-            book = _book(atoms, counts[column, within] ** 1.5)
+            book = _book(atoms, counts[column, within].astype(float) ** 1.5)
             counts[column] = 0
             for chunks in (chunks for chunks, active in blocks if active[column]):
                 cells = _search(quantiser, book, chunks, np.array([column]), 1)[1][..., column]
@@ -141,7 +145,7 @@ def _choose_axes(corpus: Corpus, settings: FitSettings) -> tuple[Axes, int]:
     axes.order = np.where(given, orders, cheapest)
     # The smoother a column, the longer it can hold one speed, if the grid has that speed.
     smooth = free & (axes.order == 2)
-    levels = np.clip(6 / np.maximum(costs[2], 0.1), 2, 4.5)
+    levels = np.clip(LEVEL_BITS / np.maximum(costs[2], 0.1), 2, MOST_LEVELS)
     axes.up[smooth] = axes.down[smooth] = (axes.up * 2 / levels)[smooth]
 
     derived = axes.low == -WIDEST
@@ -149,14 +153,16 @@ def _choose_axes(corpus: Corpus, settings: FitSettings) -> tuple[Axes, int]:
     counts = histograms(corpus, axes, sample)[ranged].sum(axis=0)
     axes.high[derived] = axes.floor[derived] > -np.inf
     axes.low[derived] = -axes.high[derived] * axes.order[derived]
-    least = max(-axes.low.min(), axes.high.max(), 1)
+    least = max(-int(axes.low.min()), int(axes.high.max()), 1)
     check_room(
         settings,
         2 * max(least, len(axes)) + 1 + DIGITS * (axes.overflow == ESCAPE).any(),
         len(axes),
     )
     beyond = (counts[:WIDEST] + counts[:WIDEST:-1]).cumsum()
-    radius = int(max(least, min(np.count_nonzero(beyond), (settings.vocab_size - DIGITS) // 8)))
+    radius = int(
+        max(least, min(int(np.count_nonzero(beyond)), (settings.vocab_size - DIGITS) // 8))
+    )
     _share_atoms(axes, radius, ranged)
     return axes, radius
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from hydrarig.codec.profile import Component, Overflow, Profile, check_choice
+from hydrarig.codec.profile import Boundary, Component, Overflow, Profile, check_choice
 
 JOINT_TOLERANCES = (0.004, 0.004, 0.006, 0.0075, 0.015, 0.02, 0.02)
 
@@ -19,7 +19,7 @@ def _arm(motion: list[Component], order: int, overflow: Overflow) -> Profile:
         position=(0.0, 1.0),
         clip=True,
     )
-    boundary = "increment" if order == 2 else "position"
+    boundary: Boundary = "increment" if order == 2 else "position"
     return Profile(components=(*motion, gripper), overflow=overflow, boundary=boundary)
 
 

@@ -113,7 +113,8 @@ def run(ctx: Context, settings: CodecSettings, fit: Callable[..., Any]) -> dict[
     held_out = Actions.of(pack.episodes("validation"), pack.episodes("test"))
     if not train.episodes:
         raise ValueError("the train split has no actions, so there is nothing to fit a codec on")
-    options = settings.options(pack.fps) | {"arms": settings.arms, "profile": settings.profile}
+    options = settings.options(pack.fps)
+    options.update(arms=settings.arms, profile=settings.profile)
     options["tolerance"] = settings.tolerance_for(train.episodes)
     if not held_out.episodes:
         train, held_out = hold_out_ends(train, options["horizon"])
@@ -161,7 +162,7 @@ def tradeoff(
     """Scores of quick fits at other tolerances."""
     scores = []
     for factor in CURVE:
-        trial = options | {"fit_actions": min(CURVE_ACTIONS, options["fit_actions"])}
+        trial: dict[str, Any] = options | {"fit_actions": min(CURVE_ACTIONS, options["fit_actions"])}
         if trial["tolerance"] is not None:
             trial["tolerance"] = np.multiply(trial["tolerance"], factor)
         try:
