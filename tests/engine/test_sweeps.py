@@ -98,3 +98,12 @@ def test_the_worked_example(rig):
     assert run.config["lr"] == 0.05
     assert [line["step"] for line in run.history("probe")] == list(range(300))
     assert (run.path("probe") / "model.safetensors").exists()
+
+
+def test_a_stage_with_nothing_to_do_fails_only_as_the_target(lab):
+    lab.edit("lab/first.py", "    total =", "    ctx.note(nothing_to_do='no frames')\n    total =")
+    assert lab.run()["status"] == "complete"
+    assert "nothing to do: no frames" in lab.rig.stderr
+    point = lab.run("target=first", status=1)
+    assert point["stages"][0]["error"] == "no frames"
+    assert open_run(point["id"], lab.store).status == "failed"

@@ -17,6 +17,11 @@ class Outcome:
     provenance: Json | None = None  # present exactly when the result is in the store
     error: str | None = None
 
+    @property
+    def idle_because(self) -> str | None:
+        """Why a stage that others can do without had nothing to do, if it said so."""
+        return self.provenance["notes"].get("nothing_to_do") if self.provenance else None
+
 
 class Observer:
     """Hears how a launch goes. This one says nothing."""

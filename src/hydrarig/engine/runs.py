@@ -12,6 +12,7 @@ from typing import Any
 from hydrarig.engine.attempt import Attempt, failure_of
 from hydrarig.engine.disk import FORMAT, Json, children, require_known_format, write_atomically
 from hydrarig.engine.errors import UserError, allowed
+from hydrarig.engine.outcomes import Outcome
 from hydrarig.engine.store import ELAPSED, METRICS, Store, split_ref
 
 RECORD, CONFIG = "run.json", "config.yaml"
@@ -119,7 +120,8 @@ class Run:
         if self.record["status"] == "complete":
             return "complete"
         if all(self.store.result(ref).exists() for ref in self.refs.values()):
-            return "complete"
+            target = self.store.readable(next(reversed(self.refs.values())))
+            return "failed" if Outcome("cached", target).idle_because else "complete"
         return "failed" if self.errors else self.record["status"]
 
     @cached_property

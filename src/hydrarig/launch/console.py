@@ -52,6 +52,8 @@ class Console(Observer):
             self._bars.remove_task(self._tasks.pop(node.ref))
         if outcome.error:
             self.notice(f"{node.label} failed: {outcome.error}")
+        elif outcome.idle_because:
+            self.notice(f"{node.label} has nothing to do: {outcome.idle_because}")
         elif outcome.provenance and outcome.state != "cached":
             self.notice(f"{node.label} {outcome.state} in {outcome.provenance['seconds']:.1f} s")
 

@@ -177,10 +177,13 @@ class Session:
 
     def _result(self, point: Point, outcomes: Mapping[str, Outcome], pending: str) -> Json:
         own = {ref: outcomes.get(ref) or Outcome("planned") for ref in point.refs}
+        places = {ref: self.store.work if own[ref].error else self.store.result for ref in own}
+        if reason := own[point.refs[-1]].idle_because:  # fine on the way, but not as the goal
+            own[point.refs[-1]] = Outcome("failed", error=reason)
         stages = []
         for ref, outcome in own.items():
             name, key = split_ref(ref)
-            path: Path = (self.store.work if outcome.error else self.store.result)(ref)
+            path: Path = places[ref](ref)
             stage = {"name": name, "key": key, "path": str(path), "state": outcome.state}
             stages.append(stage | ({"error": outcome.error} if outcome.error else {}))
         failed = any(outcome.state == "failed" for outcome in own.values())
