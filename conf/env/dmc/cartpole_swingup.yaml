@@ -14,8 +14,10 @@ env:
   hide: []
 
 agent:
-  steps: 10000
+  steps: 12000
+  random_steps: 1500
   evaluate_every: 1000
-  evaluation_episodes: 3
-  sac: {gamma: 0.98}
-data: {episodes: 150}
+  evaluation_episodes: 2
+  sac: {gamma: 0.98, temperature: 2.0, n_step: 2}
+data: {episodes: 80, score_episodes: 10}
+evaluate: {episodes: 10} # starts hardly differ
