@@ -162,7 +162,9 @@ def tradeoff(
     """Scores of quick fits at other tolerances."""
     scores = []
     for factor in CURVE:
-        trial: dict[str, Any] = options | {"fit_actions": min(CURVE_ACTIONS, options["fit_actions"])}
+        trial: dict[str, Any] = options | {
+            "fit_actions": min(CURVE_ACTIONS, options["fit_actions"])
+        }
         if trial["tolerance"] is not None:
             trial["tolerance"] = np.multiply(trial["tolerance"], factor)
         try:
