@@ -66,31 +66,31 @@ def run_points(
     on_slurm = config.hydra.launcher._target_ == _SUBMITIT_SLURM
     store, outcomes = session.store, session.survey(points)
     unfinished = {p.id: p for p in points if not all(outcomes[ref].provenance for ref in p.refs)}
-    if not (todo := list(unfinished.values())):
+    if not (due := list(unfinished.values())):
         session.conclude(points, outcomes)
         return
-    session.freeze(todo)
+    session.freeze(due)
     with Scheduler(store, session.options.placement, session.console) as scheduler:
-        refuse_bad_settings(session, scheduler, todo, with_torch=not on_slurm)
-    config = with_settings(config, todo[0].tree)
+        refuse_bad_settings(session, scheduler, due, with_torch=not on_slurm)
+    config = with_settings(config, due[0].tree)
     folder = Path(config.hydra.sweep.dir).expanduser().absolute()
     config.hydra.sweep.dir = str(folder).replace("${", "\\${")
     sweep = FrozenSweep(folder / f"orders-{token()}", on_slurm)
-    for point in todo:
+    for point in due:
         record = {"tree": point.tree, "order": _order(session, config, point).record()}
         write_atomically(sweep.file(point.overrides, "json"), seal(record))
-    for node in session.nodes(todo):
+    for node in session.nodes(due):
         forget_failure(store.work(node.ref))
     session.record(points, outcomes, "submitted" if on_slurm else "planned")
     try:
-        _launch(session, sweep, context, config, todo)
+        _launch(session, sweep, context, config, due)
     except KeyboardInterrupt:
         session.exit_status = 128 + signal.SIGINT
     outcomes = session.survey(points)
-    for point in todo:
+    for point in due:
         _adopt_report(session, Report(sweep.file(point.overrides, "report")), outcomes)
     silence = Outcome("failed", error=f"its job ended with no result; see {folder}")
-    for point in [] if session.exit_status else todo:
+    for point in [] if session.exit_status else due:
         missing = [ref for ref in point.refs if not outcomes[ref].provenance]
         if missing and not any(outcomes[ref].error for ref in missing):
             outcomes[missing[0]] = silence
