@@ -7,11 +7,12 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
+ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
 
 
 def _matrices(flat: Tensor, members: int, rows: int, columns: int, narrow: bool) -> Tensor:
@@ -123,5 +124,5 @@ def adam_step(
 ) -> None:
     """torch's fused Adam, without its optimiser's overhead; `moments` is [2, N], `step` from 1."""
     mean, square = moments.unbind()
-    tensors = [parameters], [gradient], [mean], [square], [], [step]
-    torch._fused_adam_(*tensors, lr=lr, amsgrad=False, maximize=False, **ADAM)
+    tensors = [parameters], [gradient], [mean], [square]
+    torch._fused_adam_(*tensors, [], [step], lr=lr, amsgrad=False, maximize=False, **ADAM)

@@ -113,7 +113,7 @@ class Replay:
         reached = self._rows[future[:, None] % self._capacity, self._size + goals.achieved]
         observations[:, :, goals.desired] = reached[:, None]
         after = observations[:, 1:].reshape(-1, self._size)
-        rewards.flat = goals.reward(after[:, goals.achieved], after[:, goals.desired])
+        rewards.flat[:] = goals.reward(after[:, goals.achieved], after[:, goals.desired])
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -34,4 +34,5 @@ class DummyEnv(Env):
     def _step(self, action: Vector) -> Outcome:
         self._state *= 0.97
         self._state[:2] += 0.15 * action
-        return Outcome(self._state, 1 - self._state @ self._state / 4 - 0.1 * (action @ action) / 2)
+        cost = self._state @ self._state / 4 + 0.1 * (action @ action) / 2
+        return Outcome(self._state, 1 - float(cost))
