@@ -1,6 +1,6 @@
 """Kills launches at random moments, and compares what they end with against a calm run.
 
-python -m benchmarks.soak --kills 200
+python -m benchmarks.soak
 """
 
 import argparse
@@ -15,6 +15,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import cycle, islice
 from pathlib import Path
 
 from hydrarig.engine.store import outputs_in
@@ -63,33 +64,42 @@ def attempts(store: Path) -> set[Path]:
     return set()
 
 
+def begun(store: Path, before: set[Path]) -> list[str]:
+    return [path.parts[-4] for path in attempts(store) - before]
+
+
 def records(store: Path) -> list[dict]:
     return [json.loads(path.read_text()) for path in store.glob("stages/*/*/provenance.json")]
 
 
 def soak(arguments: list[str], folder: Path, kills: int, seed: int) -> Report:
-    """Each round fills an empty store, killing every launch until one finishes first."""
+    """Each round fills an empty store. Each stage is the aim of an equal share of the kills."""
     rng, report = random.Random(seed), Report()
     calm = outcome(launch(arguments, folder / "calm"))
-    typical = min(2.0, max(record["seconds"] for record in records(folder / "calm")))
-    while report.kills < kills:
+    in_order = sorted(records(folder / "calm"), key=lambda record: record["started"])
+    seconds = {record["name"]: record["seconds"] for record in in_order}
+    shares = Counter(islice(cycle(reversed(seconds)), kills))
+    while +shares:
         report.rounds += 1
-        store, patience = folder / f"round-{report.rounds}", typical / 2
+        store = folder / f"round-{report.rounds}"
         while True:
+            left = [n for n in seconds if shares[n] and not any(store.glob(f"stages/{n}/*"))]
             before, process = attempts(store), launch(arguments, store)
-            # Most of a short launch is importing, so most kills wait for a stage to begin.
-            if rng.random() < 0.9:
-                while process.poll() is None and not attempts(store) - before:
-                    time.sleep(0.01)
+            if not left:
+                break
+            # Most of a short launch is importing, so nine kills in ten wait for the stage to begin.
+            waits = rng.random() < 0.9
+            while waits and process.poll() is None and left[0] not in begun(store, before):
+                time.sleep(0.01)
             with suppress(subprocess.TimeoutExpired):
-                process.wait(rng.uniform(0, patience) if report.kills < kills else None)
+                process.wait(rng.uniform(0, 0.8 * seconds[left[0]]))
             if process.poll() is not None:
                 break
             os.killpg(process.pid, signal.SIGKILL)
             process.communicate()
+            shares[left[0]] -= 1
             report.kills += 1
-            report.killed_in.update([p.parts[-4] for p in attempts(store) - before] or ["launcher"])
-            patience *= 1.05
+            report.killed_in.update(begun(store, before) or ["launcher"])
         result = outcome(process)
         report.mismatches += [name for name in calm | result if calm.get(name) != result.get(name)]
         report.resumed.update(record["name"] for record in records(store) if record["resumed_at"])
@@ -107,11 +117,11 @@ def soak_graph(folder: Path, kills: int, seed: int) -> Report:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200, help="half go to the built-in graph")
+    parser.add_argument("--user-kills", type=int, default=100, help="of a user's torch stage")
+    parser.add_argument("--graph-kills", type=int, default=100, help="of the built-in graph")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    user_kills = args.kills // 2
-    for run, kills in ((soak_user_stage, user_kills), (soak_graph, args.kills - user_kills)):
+    for run, kills in ((soak_user_stage, args.user_kills), (soak_graph, args.graph_kills)):
         with tempfile.TemporaryDirectory() as folder:
             report = run(Path(folder), kills, args.seed)
         print(json.dumps({"soak": run.__name__, **vars(report)}), flush=True)
