@@ -18,7 +18,8 @@ DISTANCE, SURFACE, COLOUR, WEIGHT, CHANNELS = 0, 1, slice(2, 5), 5, 6
 # In voxels: where distance saturates, how far colour reaches from a surface, and the jump in depth
 # between neighbouring pixels that counts as an edge.
 TRUNCATION, SHELL, EDGE = 3.0, 1.25, 2.0
-f32, u32 = np.float32, np.uint32
+f32 = np.float32
+u32 = np.uint32
 
 
 def measure(frames: Frames, box: Box) -> Floats:

@@ -8,7 +8,7 @@ weights, so that matrix is a prefix sum, while only the last build reads the com
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -181,7 +181,7 @@ class FastWeightCarrier(Carrier):
         return Lifted(self.chosen[rows], stats, (count >= 2).to(stats))
 
     def _emit(self, site: int, lifted: Lifted, keys: Tensor, fast: Tensor) -> Tensor:
-        layer = self.down[site]
+        layer = cast(nn.Linear, self.down[site])
         return (keys @ (layer.weight + fast).mT + layer.bias) * lifted.support
 
     def _refine(self, lifted: Lifted, keys: Tensor, fuse: Tensor) -> tuple[Tensor, Tensor]:
@@ -190,7 +190,7 @@ class FastWeightCarrier(Carrier):
         volume = rows.new_zeros(len(rows), math.prod(self.grid), self.hidden)
         volume = volume.index_copy_(1, lifted.voxels, rows).unflatten(1, self.grid)
         for conv in self.refine:
-            volume = F.silu(convolve(volume, conv))
+            volume = F.silu(convolve(volume, cast(nn.Conv3d, conv)))
         volume = volume.flatten(1, 3)
         return volume, F.gelu(self.up[COMPLETE](volume.index_select(1, lifted.voxels)))
 

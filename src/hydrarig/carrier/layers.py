@@ -13,6 +13,7 @@ def convolve(volume: Tensor, conv: nn.Conv3d) -> Tensor:
     On a CPU, torch sends a single small volume down a path several times slower than this.
     """
     if winograd.suits(volume):
+        assert conv.bias is not None
         result = winograd.convolve(volume.reshape(-1, *volume.shape[-4:]), conv.weight)
         return (result + conv.bias).view(*volume.shape[:-1], -1)
     depth = volume.shape[-4]

@@ -81,7 +81,8 @@ def _march(
     field, density = volume.detach().numpy(), 1 / scene.box.spacing
     origin = (rays.origin - scene.box.low) * density + 0.5
     camera = np.column_stack([rays.unprojection, origin, density]).astype(np.float32, order="C")
-    scales = 1 / np.array([3 * rays.number, max(np.count_nonzero(target[3] > 0), 1)], np.float32)
+    counts = 3 * rays.number, max(np.count_nonzero(target[3] > 0), 1)
+    scales = np.reciprocal(np.array(counts, np.float32))
     image, gradient = np.empty((4, rays.number), np.float32), np.zeros_like(field)
     sums, target = np.zeros((2, BLOCK), np.float32), np.ascontiguousarray(target)
     march(field, camera, rays.pixels, scene.samples, target, scales, image, gradient, sums)

@@ -27,6 +27,7 @@ NEAR, STEP, DX, DY, DZ, LIGHT, SUM_R, SUM_G, SUM_B, SUM_T, BEHIND = range(11)
 f32 = np.float32
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _FAST = ("contract",)
+_intrinsic: Any = intrinsic  # numba's annotation mistakes how an intrinsic is called
 
 
 def _lanes(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
@@ -59,7 +60,7 @@ _PLACE = (types.int64,) * 3 + (types.float32,) * 3
 _CHANNELS = types.UniTuple(types.float32, 4)
 
 
-@intrinsic
+@_intrinsic
 def _gather(typing, volume, corner, row, plane, fx, fy, fz):  # type: ignore[no-untyped-def]
     """The four channels at fractions (fx, fy, fz) of the cell that starts at `corner`."""
 
@@ -76,7 +77,7 @@ def _gather(typing, volume, corner, row, plane, fx, fy, fz):  # type: ignore[no-
     return _CHANNELS(volume, *_PLACE), emit
 
 
-@intrinsic
+@_intrinsic
 def _scatter(typing, volume, corner, row, plane, fx, fy, fz, values):  # type: ignore[no-untyped-def]
     """The transpose of `_gather`: add four values to the cell's corners."""
 

@@ -75,6 +75,6 @@ def _fill(sums: NDArray) -> NDArray:
         return means[:-1]
     _, height, width = sums.shape
     even = np.pad(means, ((0, 0), (0, height % 2), (0, width % 2)))
-    coarse = _fill(sum(even[:, i::2, j::2] for i, j in np.ndindex(2, 2)))
+    coarse = _fill(np.sum([even[:, i::2, j::2] for i, j in np.ndindex(2, 2)], axis=0))
     smooth = _around(coarse.repeat(2, 1).repeat(2, 2)[:, :height, :width]).mean(0)
     return np.where(known, means[:-1], smooth)

@@ -127,7 +127,7 @@ class Surveys(Sequence[Survey]):
                 self._cache[index] = survey
                 self.cached_bytes += size
         if not self._kept:
-            raise ValueError(f"no {split} query sees anything within the bounds {bounds}")
+            raise ValueError(f"no {split} query sees anything within the bounds {bounds!r}")
 
     def __len__(self) -> int:
         return len(self._kept)

@@ -196,7 +196,7 @@ class VoxelCarrier(Carrier):
         target = target_of(queries, index)
         valid = np.flatnonzero(target[3])
         camera = queries.lens[index], queries.pose[index], queries.depth.shape[1:]
-        losses = []
+        losses: list[Loss] = []
         for scene in scenes:
             box = scene.box
             if not losses or not np.array_equal(box.low, scenes[0].box.low):

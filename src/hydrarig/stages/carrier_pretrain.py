@@ -94,7 +94,7 @@ def run(
         bounds=None if surveys.bounds is None else surveys.bounds.tolist(),
         warmup=survey.warmup,
         trajectory=["OFF"] * survey.stream,
-        warm_start=origin and saved.digest(origin),
+        warm_start=saved.digest(origin) if origin else None,
     )
     saved.save(carrier, card, ctx.out)
     return metrics
