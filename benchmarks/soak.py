@@ -15,12 +15,12 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import cycle, islice
 from pathlib import Path
 
 from hydrarig.engine.store import outputs_in
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples/probe"
+LONGEST_WINDOW = 2.0  # seconds; a calm run that had to compile says little about later ones
 USER_STAGE = ["--config-dir", "conf", "+experiment=probe", "stages.probe.params.steps=1500"]
 
 
@@ -73,31 +73,32 @@ def records(store: Path) -> list[dict]:
 
 
 def soak(arguments: list[str], folder: Path, kills: int, seed: int) -> Report:
-    """Each round fills an empty store. Each stage is the aim of an equal share of the kills."""
+    """Each round fills an empty store, sharing the remaining kills among the unfinished stages."""
     rng, report = random.Random(seed), Report()
     calm = outcome(launch(arguments, folder / "calm"))
     in_order = sorted(records(folder / "calm"), key=lambda record: record["started"])
-    seconds = {record["name"]: record["seconds"] for record in in_order}
-    shares = Counter(islice(cycle(reversed(seconds)), kills))
-    while +shares:
+    windows = {record["name"]: min(record["seconds"], LONGEST_WINDOW) for record in in_order}
+    while report.kills < kills:
         report.rounds += 1
-        store = folder / f"round-{report.rounds}"
+        store, aimed = folder / f"round-{report.rounds}", Counter()
         while True:
-            left = [n for n in seconds if shares[n] and not any(store.glob(f"stages/{n}/*"))]
+            left = [name for name in windows if not any(store.glob(f"stages/{name}/*"))]
             before, process = attempts(store), launch(arguments, store)
-            if not left:
+            if report.kills == kills or not left:
                 break
+            aim = next((name for name in left if aimed[name] < kills / len(windows)), left[-1])
             # Most of a short launch is importing, so nine kills in ten wait for the stage to begin.
             waits = rng.random() < 0.9
-            while waits and process.poll() is None and left[0] not in begun(store, before):
+            while waits and process.poll() is None and aim not in begun(store, before):
                 time.sleep(0.01)
             with suppress(subprocess.TimeoutExpired):
-                process.wait(rng.uniform(0, 0.8 * seconds[left[0]]))
+                process.wait(rng.uniform(0, windows[aim]))
             if process.poll() is not None:
+                windows[aim] /= 2
                 break
             os.killpg(process.pid, signal.SIGKILL)
             process.communicate()
-            shares[left[0]] -= 1
+            aimed[aim] += 1
             report.kills += 1
             report.killed_in.update(begun(store, before) or ["launcher"])
         result = outcome(process)
@@ -122,6 +123,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     for run, kills in ((soak_user_stage, args.user_kills), (soak_graph, args.graph_kills)):
+        if not kills:
+            continue
         with tempfile.TemporaryDirectory() as folder:
             report = run(Path(folder), kills, args.seed)
         print(json.dumps({"soak": run.__name__, **vars(report)}), flush=True)

@@ -6,7 +6,7 @@ from importlib.util import spec_from_file_location
 
 import pytest
 
-from hydrarig.engine.build import arguments_for, locate
+from hydrarig.engine.build import arguments_for, build, locate
 from hydrarig.engine.code import CodeIndex
 from hydrarig.engine.errors import SettingError
 from hydrarig.engine.syntax import summarise_source
@@ -140,3 +140,10 @@ def test_parameters_become_what_their_annotations_ask_for(check):
         repr((built["part"].rate, built["make"](5).width, built["weights"])) == "(3.0, 5, {1: 2.0})"
     )
     assert (built["colour"], built["path"].parts) == (module.Colour.RED, ("a", "b"))
+
+
+def test_a_factory_makes_its_components_afresh_at_each_call():
+    make = build({"_target_": "builtins.dict", "part": {"_target_": "builtins.list"}}, factory=True)
+    first, second = make(), make(extra=1)
+    assert (first, second) == ({"part": []}, {"part": [], "extra": 1})
+    assert first["part"] is not second["part"]

@@ -33,16 +33,23 @@ def arguments_for(function: Any, params: Json) -> Json:
 
 def build(config: Json, *, factory: bool = False) -> Any:
     """Instantiate a `_target_` mapping, or return the function that would."""
+    if factory:
+        locate(config["_target_"])  # now, in case importing it draws random numbers
+        # The components inside are made afresh at each call, so that two results share no state.
+        return lambda *positional, **given: _prepared(config)(*positional, **given)
+    return _prepared(config) if config.get("_partial_") else _prepared(config)()
+
+
+def _prepared(config: Json) -> Any:
     arguments = dict(config)
     target = locate(arguments.pop("_target_"))
-    factory = arguments.pop("_partial_", False) or factory
     positional = _convert(arguments.pop("_args_", []), None)
     # Containers are always plain here, which is what Hydra's `_convert_` is used to ask for.
-    arguments.pop("_convert_", None)
+    for name in ("_partial_", "_convert_"):
+        arguments.pop(name, None)
     if arguments.pop("_recursive_", True):
         arguments = arguments_for(target, arguments)
-    call = partial(target, *positional, **arguments)
-    return call if factory else call()
+    return partial(target, *positional, **arguments)
 
 
 def _annotations(function: Any) -> Json:
