@@ -76,7 +76,7 @@ def _convert(value: Any, hint: Any) -> Any:
     if isinstance(value, dict):
         if "_target_" in value:
             return build(value, factory=abc.Callable in kinds)
-        records = [kind for kind in reversed(kinds) if dataclasses.is_dataclass(kind)]
+        records: list[Any] = [kind for kind in reversed(kinds) if dataclasses.is_dataclass(kind)]
         if records:
             fitting = (r for r in records if value.keys() <= inspect.signature(r).parameters.keys())
             record = next(fitting, records[0])
@@ -84,7 +84,9 @@ def _convert(value: Any, hint: Any) -> Any:
         key, item = kinds.get(dict) or kinds.get(abc.Mapping) or (None, None)
         return {int(k) if key is int else k: _convert(v, item) for k, v in value.items()}
     if isinstance(value, list):
-        kind = next((k for k in (list, abc.Sequence, tuple, set, frozenset) if k in kinds), list)
+        kind: Any = next(
+            (k for k in (list, abc.Sequence, tuple, set, frozenset) if k in kinds), list
+        )
         items = [item for item in kinds.get(kind, ()) if item is not ...] or [None]
         converted = [_convert(v, items[i % len(items)]) for i, v in enumerate(value)]
         return converted if kind is abc.Sequence else kind(converted)

@@ -54,7 +54,7 @@ def inventory(root: Path, cache: Path | None = None, *, remember: bool = True) -
     digests = {n: known[n][0] for n in stats if n in known and known[n][1:] == stamp(stats[n])}
     if unknown := [name for name in stats if name not in digests]:
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
-            digests.update(zip(unknown, threads.map(file_digest, map(paths.get, unknown))))  # type: ignore[arg-type]
+            digests.update(zip(unknown, threads.map(file_digest, map(paths.get, unknown))))
         settled = {
             name: [digests[name], *stamp(stat)]
             for name, stat in stats.items()

@@ -20,7 +20,7 @@ _LOCATORS = ",".join(
 
 def warm_modules(code: Code) -> list[str]:
     """Slow imports worth sharing. Only these are known to be safe to fork and to import early."""
-    modules = [name for name in ("torch", "numba") if name in code.imports]
+    modules: list[str] = [name for name in ("torch", "numba") if name in code.imports]
     if "torch" in modules and any("optim." in (s.text or "") for s in code.sources.values()):
         modules.append("torch._dynamo")  # which making any optimiser imports
     return modules

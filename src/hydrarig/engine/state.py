@@ -4,6 +4,7 @@ import random
 import sys
 from collections import Counter, deque
 from collections.abc import Mapping
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -46,7 +47,13 @@ def restore_globals(state: Json) -> None:
             _torch().cuda.set_rng_state(saved, device)
 
 
-def _accessors(thing: Any) -> tuple[Any, Any] | None:
+def _refill(mapping: Json, state: Json) -> None:
+    mapping.clear()
+    mapping.update(state)
+
+
+def _accessors(thing: Any, name: str = "it") -> tuple[Any, Any]:
+    """The functions that get and set the state of `thing`."""
     if hasattr(thing, "state_dict") and hasattr(thing, "load_state_dict"):
         return thing.state_dict, thing.load_state_dict
     if isinstance(thing, np.random.Generator):
@@ -57,22 +64,21 @@ def _accessors(thing: Any) -> tuple[Any, Any] | None:
     if hasattr(thing, "get_state") and hasattr(thing, "set_state"):
         return thing.get_state, thing.set_state
     if type(thing) is dict:
-        return lambda: thing, lambda state: (thing.clear(), thing.update(state))
+        return lambda: thing, partial(_refill, thing)
     if type(thing) is list:
         return lambda: thing, lambda state: thing.__setitem__(slice(None), state)
-    return None
+    raise TypeError(
+        f"ctx.steps cannot save {name}, a {type(thing).__name__}: pass an object with "
+        "state_dict and load_state_dict, a random generator, or a dict or list of values"
+    )
 
 
 def require_stateful(name: str, thing: Any) -> None:
-    if _accessors(thing) is None:
-        raise TypeError(
-            f"ctx.steps cannot save {name}, a {type(thing).__name__}: pass an object with "
-            "state_dict and load_state_dict, a random generator, or a dict or list of values"
-        )
+    _accessors(thing, name)
 
 
 def capture(thing: Any) -> Json:
-    state = {"state": (_accessors(thing) or ())[0]()}
+    state = {"state": _accessors(thing)[0]()}
     if (torch := _torch()) and isinstance(thing, torch.nn.Module):
         # Outside state_dict, yet they carry from step to step, as in gradient accumulation.
         state["gradients"] = [parameter.grad for parameter in thing.parameters()]
@@ -81,7 +87,7 @@ def capture(thing: Any) -> Json:
 
 
 def restore(thing: Any, state: Json) -> None:
-    (_accessors(thing) or ())[1](state["state"])
+    _accessors(thing)[1](state["state"])
     if "gradients" not in state:
         return
     for parameter, gradient in zip(thing.parameters(), state["gradients"], strict=True):

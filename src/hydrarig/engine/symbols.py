@@ -150,7 +150,9 @@ def _of_function(module: str, node: ast.FunctionDef, skip: int) -> Signature:
     required = [place < first_optional for place in range(len(positional))]
     required += [default is None for default in node.args.kw_defaults]
     parameters = {
-        argument.arg: Parameter(argument.annotation and Symbol(module, argument.annotation), needed)
+        argument.arg: Parameter(
+            Symbol(module, hint) if (hint := argument.annotation) else None, needed
+        )
         for argument, needed in list(zip(positional + node.args.kwonlyargs, required))[skip:]
     }
     return Signature(parameters, open=node.args.kwarg is not None)

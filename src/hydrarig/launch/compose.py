@@ -150,7 +150,7 @@ class Composer:
             nodes = dict(config.items_ex(resolve=False))
             nodes.pop("defaults", None)
             hydra = nodes.pop("hydra", None)
-            tree = {
+            tree: dict[Any, Any] = {
                 k: OmegaConf.to_container(v) if OmegaConf.is_config(v) else v
                 for k, v in nodes.items()
             }

@@ -4,6 +4,8 @@ Its studies here are in memory, and each answer depends only on the arguments. S
 was killed gets the same answers again, with no sampler state to save.
 """
 
+from typing import Any
+
 import optuna
 from optuna.distributions import (
     BaseDistribution,
@@ -25,7 +27,8 @@ class Advisor:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._settings = settings
         self._distributions = {key: _distribution(d) for key, d in space.dimensions.items()}
-        self._study = optuna.create_study(directions=list(settings.objectives.values()))
+        directions: Any = list(settings.objectives.values())
+        self._study = optuna.create_study(directions=directions)
         self._told = 0
 
     def suggest(self, number: int, finished: list[Trial]) -> Json:
@@ -56,7 +59,8 @@ class Advisor:
         """The length, above `start`, at which the curve first falls behind the median."""
         settings = self._settings
         pruner = optuna.pruners.MedianPruner(n_startup_trials=max(settings.startup_trials, 1))
-        study = optuna.create_study(direction=settings.prune_direction, pruner=pruner)
+        direction: Any = settings.prune_direction
+        study = optuna.create_study(direction=direction, pruner=pruner)
         rivals = [trial.curve for trial in finished if trial.state == "complete" and trial.curve]
         for rival in rivals[-max(_MOST_RIVALS, settings.startup_trials) :]:
             study.add_trial(create_trial(value=0, intermediate_values=dict(enumerate(rival))))

@@ -4,6 +4,7 @@ import shlex
 import sys
 from contextlib import ExitStack
 from importlib.util import find_spec
+from typing import Any
 
 from hydra.types import HydraContext
 from omegaconf import DictConfig
@@ -121,12 +122,13 @@ def _conclude(
 def _table(entries: list[Entry], settings: Settings) -> str:
     lines = [set(entry.trial.overrides) for entry in entries if entry.point]
     common = set.intersection(*lines) if lines else set()
+    blanks: list[Any] = [""] * len(settings.objectives)
     rows = (
         [
             trial.number,
             trial.run or "",
             trial.state,
-            *(trial.values or [""] * len(settings.objectives)),
+            *(trial.values or blanks),
             " ".join(line for line in trial.overrides if line not in common),
         ]
         for trial in (entry.trial for entry in entries)
