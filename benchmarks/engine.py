@@ -24,7 +24,7 @@ PROJECT = Path(__file__).with_name("engine_project")
 GRID = ["-m", "a=0,1,2", "b=0,1,2,3", "c=0,1"]
 RIG = ["-m", "hydrarig"]
 OURS = [*RIG, "--config-dir", "conf", "+experiment=grid"]
-REPEATS = 5
+REPEATS = 3
 
 
 def seconds(*arguments: str) -> float:

@@ -112,6 +112,24 @@ def test_a_stop_waits_for_the_step_boundary(tmp_path):
     assert [json.loads(line)["step"] for line in lines] == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize("spoil", [False, True])
+def test_a_read_only_file_is_linked_and_still_checked(tmp_path, spoil):
+    place = Attempt.begin(tmp_path, {})
+    ctx = Context(place.out, checkpoints=place.checkpoints, checkpoint_seconds=0)
+    shard = place.out / "shard"
+    shard.write_text("finished")
+    shard.chmod(0o444)
+    list(ctx.steps(2))
+    ctx.close()
+    assert shard.samefile(place.checkpoints / "1-1/files/shard")
+    if spoil:
+        shard.chmod(0o644)
+        shard.write_text("cut")
+    place = Attempt.begin(tmp_path, {})
+    assert next(Context(place.out, checkpoints=place.checkpoints).steps(2)) == (not spoil)
+    assert spoil or (place.out / "shard").read_text() == "finished"
+
+
 def test_misuse_is_named(tmp_path):
     ctx = Context(tmp_path)
     with pytest.raises(TypeError, match="cannot save best, a float"):

@@ -29,7 +29,7 @@ VERBS = (
 
 def main() -> None:
     # Starting up makes many objects and little garbage; the default would spend a tenth on it.
-    gc.set_threshold(200_000)
+    gc.set_threshold(2_000_000)
     arguments = sys.argv[1:]
     make_importable(Path.cwd())
     module = arguments.pop(0) if arguments and arguments[0] in VERBS else "run"

@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 from importlib import metadata
+from string import Template
 from typing import Any
 
 import hydra
@@ -15,6 +16,8 @@ from hydrarig.launch.compose import CONF, CONFIG_NAME, VERSION_BASE, parse_flags
 from hydrarig.launch.overrides import parse_overrides
 from hydrarig.launch.resolve import register_resolvers
 from hydrarig.launch.session import Session
+
+_HELP = "hydra/help/hydrarig.yaml"
 
 
 def main(arguments: list[str]) -> int:
@@ -66,6 +69,10 @@ def _leave_to_hydra(flags: argparse.Namespace) -> int:
         print(*hints.completions(os.environ.get("COMP_LINE") or "hydrarig"), sep="\n")
         return 0
     OmegaConf.register_new_resolver("config_groups", lambda: hints.describe_groups(flags))
+    if flags.help and not flags.overrides:  # Hydra would compose the whole config three times
+        settings = OmegaConf.create({"hydra": {"help": OmegaConf.load(CONF / _HELP)}})
+        print(Template(settings.hydra.help.template).substitute())
+        return 0
     register_resolvers()
     sys.argv[0] = "hydrarig"
     hydra.main(str(CONF), CONFIG_NAME, VERSION_BASE)(lambda config: None)()

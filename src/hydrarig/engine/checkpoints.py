@@ -37,6 +37,12 @@ class _Copy(NamedTuple):
     path: Path
 
 
+def _link_mark(path: Path) -> str:
+    """Stands for the digest of a file that the stage made read-only, and that is only linked."""
+    stat = path.stat()
+    return f"{stat.st_size} bytes at {stat.st_mtime_ns}"
+
+
 class Checkpoints:
     def __init__(self, folder: Path, out: Path) -> None:
         self._folder, self._out = folder, out
@@ -77,7 +83,7 @@ class Checkpoints:
             try:
                 record = read_sealed(folder / _RECORD)
                 for name, digest in record["parts"].items():
-                    if file_digest(folder / name) != digest:
+                    if digest != _link_mark(folder / name) and digest != file_digest(folder / name):
                         raise ValueError(f"{name} has changed")
                 if not usable(record["facts"]):
                     raise ValueError("code that the stage had loaded has changed")
@@ -100,11 +106,13 @@ class Checkpoints:
         for name, stat in walk(self._out):
             target, earlier = draft / _FILES / name, self._copies.get(name)
             target.parent.mkdir(parents=True, exist_ok=True)
-            if earlier and earlier.stamp == stamp(stat):
-                with suppress(OSError):  # not every file system has hard links
-                    target.hardlink_to(earlier.path)
-            if earlier and target.exists():
-                digest = earlier.digest
+            unchanged = earlier if earlier and earlier.stamp == stamp(stat) else None
+            is_final = not stat.st_mode & 0o222 and not (self._out / name).is_symlink()
+            with suppress(OSError):  # not every file system has hard links
+                if unchanged or is_final:
+                    target.hardlink_to(unchanged.path if unchanged else self._out / name)
+            if target.exists():
+                digest = unchanged.digest if unchanged else _link_mark(target)
             else:
                 digest = file_digest(shutil.copyfile(self._out / name, target))
             settled = stat.st_ctime_ns < now - _CLOCK_TICK_NS

@@ -15,7 +15,7 @@ from hydrarig.engine.store import ELAPSED, METRICS
 
 _PROGRESS_SECONDS = 0.25
 # Unsaved work worth a checkpoint at a loop's end, in case what follows the loop is interrupted.
-_CLOSING_SECONDS = 5.0
+_CLOSING_SECONDS = 10.0
 
 
 class Loads(Protocol):

@@ -70,10 +70,12 @@ class Zygote:
                 self._send(self._workers.pop(pid), exit=os.waitstatus_to_exitcode(status))
 
     def _start(self, request: Json) -> None:
+        gc.disable()  # importing makes many objects, and little garbage
         for module in request["preload"]:
             with suppress(Exception):  # the stage will meet the same error, and log it
                 import_module(module)
         gc.freeze()  # or each worker's first collection would copy every page
+        gc.enable()
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         if not (pid := os.fork()):
             self._work(request)

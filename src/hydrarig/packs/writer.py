@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ import numpy as np
 from hydrarig.packs import shards
 from hydrarig.packs.episode import Episode
 from hydrarig.packs.problems import SPLITS, PackError
-from hydrarig.packs.seal import seal
+from hydrarig.packs.seal import MANIFEST, seal
 from hydrarig.packs.shards import COLUMNS, Array, dtype_name
 
 SHARD_BYTES = 16 << 20
@@ -131,6 +132,7 @@ class PackWriter:
             files[shards.tensor_file(shard, array)][array] = pieces
         for name, tensors in files.items():
             self._digests[name] = shards.write_tensors(self.folder / name, tensors)
+            (self.folder / name).chmod(0o444)  # so that checkpoints link it, rather than copy it
         lengths = {n: [row.get(n, 0) for row in pending.lengths] for n in pending.pieces}
         lines = [f'"{n}":[{",".join(cells)}]' for n, cells in zip(COLUMNS, zip(*pending.rows))]
         index = ("{" + ",\n".join([*lines, f'"lengths":{_to_json(lengths)}']) + "}\n").encode()
@@ -153,7 +155,10 @@ class PackWriter:
             "arrays": self._arrays,
             "shards": self._shards,
         }
-        return seal(self.folder, json.loads(_to_json(fields)), self._digests)
+        digest = seal(self.folder, json.loads(_to_json(fields)), self._digests)
+        for name in self._digests:
+            shutil.copymode(self.folder / MANIFEST, self.folder / name)
+        return digest
 
     def state_dict(self) -> dict[str, Any]:
         """All but the finished shards, which stay in the folder and never change."""

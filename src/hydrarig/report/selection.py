@@ -73,12 +73,11 @@ def distinguishing(runs: Sequence[Run]) -> list[str]:
         return []
     first = runs[0].settings
     differing: dict[str, None] = {}
+    expected = dict(first)
     for run in runs:
         # Most runs differ from the first only in known ways, which one comparison confirms.
-        if (
-            run.settings | {name: first.get(name) for name in differing}
-            != dict.fromkeys(differing) | first
-        ):
+        expected.update({name: run.settings.get(name) for name in differing})
+        if run.settings != expected:
             names = first | run.settings
             differing |= {name: None for name in names if first.get(name) != run.settings.get(name)}
     lines = dict.fromkeys(line for run in runs for line in run.overrides)
