@@ -86,3 +86,9 @@ def module_rig(tmp_path_factory):
 def session_rig(tmp_path_factory):
     """As `rig`, with one store for several modules."""
     return Rig(tmp_path_factory.mktemp("rig"))
+
+
+@pytest.fixture(scope="session")
+def smoke_rig(tmp_path_factory):
+    """As `session_rig`, for the smoke experiment, which would spoil other tests' counts of runs."""
+    return Rig(tmp_path_factory.mktemp("smoke"))

@@ -128,3 +128,13 @@ def test_random_kills_of_a_torch_stage(tmp_path):
     report = soak_user_stage(tmp_path, kills=3, seed=0)
     assert report.kills >= 3
     assert report.mismatches == []
+
+
+def test_a_kill_while_the_lease_was_being_written(lab):
+    stage = lab.run("dry_run=true")["stages"][0]
+    lab.write(f"outputs/work/first/{stage['key']}.lease", "")
+    process = lab.start()
+    try:
+        lab.await_file("outputs/stages/second/*")
+    finally:
+        lab.kill(process)

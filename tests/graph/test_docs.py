@@ -27,11 +27,12 @@ def commands(page):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if any(commands(page))], ids=lambda p: p.stem
 )
-def test_commands(page, rig, session_rig):
-    (smoke,) = session_rig("+experiment=smoke")
-    shutil.copytree(session_rig.store, rig.store)
+def test_commands(page, rig, smoke_rig):
+    (smoke,) = smoke_rig("+experiment=smoke")
+    shutil.copytree(smoke_rig.store, rig.store)
     shutil.copytree(ROOT / "examples/probe", rig.folder, dirs_exist_ok=True)
     (rig.folder / "my_lab/__init__.py").write_text("def Td3(**settings): ...")
+    (rig.folder / "my_lab/codec.py").write_text("def fit(**given): ...\ndef load(**given): ...")
     rig.env["HOME"] = str(rig.folder)
     pack = smoke["stages"][0]["path"] + "/pack"
     stand_ins = {"852b": smoke["id"], "RUN_ID": smoke["id"], "PACK": pack, "my_pack": pack}

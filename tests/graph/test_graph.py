@@ -22,23 +22,23 @@ def states(point):
 
 
 @pytest.fixture(scope="module")
-def smoke(session_rig):
-    (point,) = session_rig(SMOKE)
+def smoke(smoke_rig):
+    (point,) = smoke_rig(SMOKE)
     return point
 
 
-def test_smoke_runs_every_stage_once(session_rig, smoke):
+def test_smoke_runs_every_stage_once(smoke_rig, smoke):
     names = ["data", "codec", "carrier_pretrain", "carrier", "policy", "evaluate"]
     assert (smoke["status"], list(states(smoke))) == ("complete", names)
     assert {"evaluate/success", "codec/tokens_per_action", "carrier/depth_abs_rel"} <= smoke[
         "metrics"
     ].keys()
     assert Image.open(Path(smoke["stages"][-1]["path"]) / "rollout.gif").format == "GIF"
-    (again,) = session_rig(SMOKE)
+    (again,) = smoke_rig(SMOKE)
     assert states(again) == dict.fromkeys(names, "cached")
     assert again["metrics"] == smoke["metrics"]
-    assert session_rig.raw("verify").returncode == 0
-    assert session_rig.raw("verify", smoke["stages"][0]["path"]).returncode == 0
+    assert smoke_rig.raw("verify").returncode == 0
+    assert smoke_rig.raw("verify", smoke["stages"][0]["path"]).returncode == 0
 
 
 @pytest.mark.parametrize(
@@ -51,8 +51,8 @@ def test_smoke_runs_every_stage_once(session_rig, smoke):
         ("carrier.steps=5", {"data", "codec", "carrier_pretrain"}),
     ],
 )
-def test_ablations_share_what_they_have_in_common(session_rig, smoke, override, shared):
-    (point,) = session_rig(SMOKE, override, "dry_run=true")
+def test_ablations_share_what_they_have_in_common(smoke_rig, smoke, override, shared):
+    (point,) = smoke_rig(SMOKE, override, "dry_run=true")
     assert {name for name, state in states(point).items() if state == "cached"} == shared
 
 

@@ -19,17 +19,17 @@ from hydrarig.engine.pool import Pool, warm_modules
 from hydrarig.engine.store import LOG, Damaged, Store
 
 if TYPE_CHECKING:
-    from filelock import SoftFileLease
+    from hydrarig.engine.lease import Lease
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 30.0  # for a worker to reach a step boundary and checkpoint
 
 
-def lease_on(store: Store, ref: str) -> "SoftFileLease":
+def lease_on(store: Store, ref: str) -> "Lease":
     """Only avoids duplicate work: correctness rests on the publishing rename."""
-    from filelock import SoftFileLease  # slow to import, and a finished sweep needs none
+    from hydrarig.engine.lease import Lease  # slow to import, and a finished sweep needs none
 
-    return SoftFileLease(f"{store.work(ref)}.lease", timeout=0)
+    return Lease(f"{store.work(ref)}.lease", timeout=0)
 
 
 @dataclass
@@ -62,7 +62,7 @@ class Scheduler:
         self._children: dict[str, list[Node]] = defaultdict(list)
         self._ready: dict[str, Node] = {}
         self._running: dict[str, _Running] = {}
-        self._leases: dict[str, SoftFileLease] = {}
+        self._leases: dict[str, Lease] = {}
         self._warm: dict[str, list[str]] = {}
         self._grace_seconds = grace_seconds
         self._pool = Pool()

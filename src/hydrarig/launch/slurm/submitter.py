@@ -41,12 +41,12 @@ class Submitter:
 
     def place(self, nodes: list[Node], earlier: Mapping[str, Job]) -> tuple[dict[str, Job], int]:
         """A job for each node, and how many are new. `earlier` has jobs of unfinished parents."""
-        from filelock import SoftFileLease  # slow to import, and a finished sweep needs none
+        from hydrarig.engine.lease import Lease  # slow to import, and a finished sweep needs none
 
         cluster = self.cluster
         (self.store.root / "slurm").mkdir(parents=True, exist_ok=True)
         # Or two launches at the same moment would both find the queue empty.
-        with SoftFileLease(self.store.root / "slurm" / ".submitting"):
+        with Lease(self.store.root / "slurm" / ".submitting"):
             queued = self._queued({node.ref for node in nodes}, cluster.name)
             jobs: dict[str, Job] = {}
             depths: dict[str, int] = {}
