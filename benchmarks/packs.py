@@ -62,6 +62,11 @@ def verify(folder, _):
     for name, shape in (("surveys", (2000, 32, True)), ("steps", (50_000, LENGTH, False))):
         write_pack(folder / name, *shape)
         verify_against_hashing(folder / name)
+    # Unlike those, an imported LeRobot dataset has a task in each episode's row.
+    write_source(folder / "source", "lerobot", 10_000_000)
+    with contextlib.redirect_stdout(io.StringIO()):
+        import_pack(IMPORTERS["lerobot"], folder / "source", folder / "lerobot")
+    verify_against_hashing(folder / "lerobot")
 
 
 def verify_against_hashing(pack):

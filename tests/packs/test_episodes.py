@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
 from hydrarig.frames import Frames
-from hydrarig.packs import seal, writer
+from hydrarig.packs import leaks, seal, writer
 from hydrarig.packs.episodes import SPLITS, Episode, EpisodePack, PackError, PackWriter
 from hydrarig.packs.images import open_image
 from hydrarig.packs.verify import verify_pack
@@ -309,3 +309,17 @@ def test_oversized_images_are_refused_by_their_header(side):
     header = b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
     with pytest.raises(PackError, match="64 megapixels"):
         open_image(b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(b"IDAT"))
+
+
+def test_fingerprints_that_match_by_chance_are_no_leak(pack, monkeypatch):
+    monkeypatch.setattr(leaks, "_hashes", lambda values: np.zeros(len(values), np.int64))
+    assert verify_pack(pack).ok
+
+
+def test_an_index_without_labels_or_groups_reads_back_whole(tmp_path):
+    write(tmp_path, [Episode(name, "train", name, np.full((2, 1), ord(name))) for name in "ab"])
+    assert json.loads((tmp_path / "train/00000.json").read_text()).keys() == {"id", "lengths"}
+    first, second = EpisodePack(tmp_path).episodes("train")
+    first.info["note"] = "mine"
+    assert (second.group, second.info, second.dimensions) == ("b", {}, {})
+    assert verify_pack(tmp_path).ok

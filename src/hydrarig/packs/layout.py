@@ -1,7 +1,9 @@
 """Checks that an episode pack's manifest, indexes and tensor files describe each other."""
 
+import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
+from operator import countOf
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from hydrarig.packs.shards import COLUMNS, Array, Tensor
 
 
 def _all_of(kind: type, values: Any) -> bool:
-    return isinstance(values, list) and set(map(type, values)) <= {kind}
+    return isinstance(values, list) and countOf(map(type, values), kind) == len(values)
 
 
 def manifest_fault(manifest: Mapping[str, Any]) -> str | None:
@@ -63,20 +65,23 @@ class Index:
         if not isinstance(index, dict) or not isinstance(index.get("lengths"), dict):
             raise PackError("must be an object with `lengths`")
         for name, kind in zip(COLUMNS, (str, str, dict, dict)):
+            if name != "id" and name not in index:
+                continue
             if not _all_of(kind, index.get(name)) or len(index[name]) != count:
                 raise PackError(f"`{name}` must hold {count} values of type {kind.__name__}")
-        if not _all_of(
-            str, [value for row in index["dimensions"] if row for value in row.values()]
-        ):
+        index = shards.implied_columns(index["id"], {}) | index
+        values = [value for row in filter(None, index["dimensions"]) for value in row.values()]
+        if not _all_of(str, values):
             raise PackError("`dimensions` must map names to text")
         starts = {}
         for name, lengths in sorted(index["lengths"].items()):
             if name not in arrays:
                 raise PackError(f"has lengths for {name}, which the manifest does not declare")
-            counted = _all_of(int, lengths) and len(lengths) == count
-            if not counted or not 0 <= min(lengths) <= max(lengths) < 1 << 40:
-                raise PackError(f"`lengths` must hold {count} counts for {name}")
-            starts[name] = np.cumsum([0, *lengths])
+            try:
+                counts = np.frombuffer(struct.pack(f"=I{count}I", 0, *lengths), np.uint32)
+            except (struct.error, TypeError):
+                raise PackError(f"`lengths` must hold {count} counts for {name}") from None
+            starts[name] = counts.cumsum(dtype=np.int64)
         return cls({name: index[name] for name in COLUMNS}, starts)
 
     def tensors(self, path: Path, part: str, arrays: Mapping[str, Any]) -> dict[str, Tensor]:

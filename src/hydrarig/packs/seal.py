@@ -6,8 +6,10 @@ import mmap
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -19,7 +21,6 @@ MANIFEST = "manifest.json"
 SELF_DIGEST = "manifest_sha256"
 MAX_JSON_BYTES = 256 << 20
 MAX_JSON_DEPTH = 64
-_MAP = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)  # one call, not a fault a page
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 Item = TypeVar("Item")
@@ -47,15 +48,24 @@ def file_digest(path: Path) -> str:
             return hashlib.sha256(file.read()).hexdigest()
         for start in range(0, size, window):
             length = min(window, size - start)
-            with mmap.mmap(file.fileno(), length, _MAP, mmap.PROT_READ, offset=start) as part:
+            with mmap.mmap(file.fileno(), length, prot=mmap.PROT_READ, offset=start) as part:
                 digest.update(part)
     return digest.hexdigest()
 
 
+@contextmanager
+def _every_core() -> Iterator[ThreadPoolExecutor]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    pool = ThreadPoolExecutor(cores)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for the whole pack
+
+
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Map on every core that this process may use, for work that releases the GIL."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with ThreadPoolExecutor(cores) as pool:
+    with _every_core() as pool:
         return list(pool.map(work, items))
 
 
@@ -63,7 +73,7 @@ def parse_json(data: bytes | str, *, strict: bool = True) -> Any:
     """Parse JSON, refusing runaway nesting and, if `strict`, repeated keys and infinities."""
     try:
         raw = data.encode() if isinstance(data, str) else data
-        if _nesting(raw) > MAX_JSON_DEPTH:
+        if raw.count(b"[") + raw.count(b"{") > MAX_JSON_DEPTH and _nesting(raw) > MAX_JSON_DEPTH:
             raise PackError(f"is nested more than {MAX_JSON_DEPTH} levels deep")
         if not strict:
             return json.loads(raw.decode())
@@ -194,14 +204,25 @@ def check_file(folder: Path, name: str, files: Mapping[str, Any]) -> list[Proble
     return [] if same else [Problem(name, "has changed since sealing: its digest differs")]
 
 
+@contextmanager
+def rehashing(folder: Path, names: list[str], files: Mapping[str, Any]) -> Iterator[list[Problem]]:
+    """Rehash files on every core while the block runs. The list is filled when it ends."""
+    size = len(names) // 256 + 1  # batches, so that small files do not each pay for a task
+
+    def check_batch(start: int) -> list[Problem]:
+        batch = names[start : start + size]
+        return [problem for name in batch for problem in check_file(folder, name, files)]
+
+    problems: list[Problem] = []
+    with _every_core() as pool:
+        batches = pool.map(check_batch, range(0, len(names), size))
+        yield problems
+        problems += chain.from_iterable(batches)
+
+
 def check_files(folder: Path, files: Mapping[str, Any]) -> list[Problem]:
     """Check the inventory and every digest. A listed file named by no problem is safe to open."""
     present, problems = check_inventory(folder, files)
-    size = len(present) // 256 + 1  # batches, so that small files do not each pay for a task
-
-    def check_batch(start: int) -> list[Problem]:
-        names = present[start : start + size]
-        return [problem for name in names for problem in check_file(folder, name, files)]
-
-    batches = in_parallel(check_batch, range(0, len(present), size))
-    return problems + [problem for batch in batches for problem in batch]
+    with rehashing(folder, present, files) as changed:
+        pass
+    return problems + changed

@@ -10,9 +10,10 @@ train/00000.videos.safetensors   videos.<camera>
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,11 @@ Array = NDArray[Any]
 def dtype_name(dtype: np.dtype[Any]) -> str:
     """NumPy works the name out anew each time, which is slow beside a short episode."""
     return dtype.name
+
+
+def implied_columns(ids: Sequence[str], empty: Any) -> dict[str, list[Any]]:
+    """What an index may leave out: that each episode is its own group, and has no labels."""
+    return {"group": list(ids), "dimensions": [empty] * len(ids), "info": [empty] * len(ids)}
 
 
 def shard_name(split: str, number: int) -> str:
@@ -105,6 +111,12 @@ class Tensor:
             if file.readinto(rows.data) != rows.nbytes:
                 raise PackError(f"{self.path.name} has been cut short")
         return rows
+
+    def pick(self, places: Array) -> Array:
+        """The bits, as integers, of the values at these places in the flattened array."""
+        with self.path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as held:
+            kind, count = f"i{self.dtype.itemsize}", math.prod(self.shape)
+            return np.frombuffer(held, kind, count, self.offset).take(places)
 
 
 def read_header(path: Path) -> dict[str, Tensor]:

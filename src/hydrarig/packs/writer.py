@@ -134,7 +134,13 @@ class PackWriter:
             self._digests[name] = shards.write_tensors(self.folder / name, tensors)
             (self.folder / name).chmod(0o444)  # so that checkpoints link it, rather than copy it
         lengths = {n: [row.get(n, 0) for row in pending.lengths] for n in pending.pieces}
-        lines = [f'"{n}":[{",".join(cells)}]' for n, cells in zip(COLUMNS, zip(*pending.rows))]
+        columns = dict(zip(COLUMNS, zip(*pending.rows)))
+        implied = shards.implied_columns(columns["id"], "{}")
+        lines = [
+            f'"{name}":[{",".join(cells)}]'
+            for name, cells in columns.items()
+            if list(cells) != implied.get(name)
+        ]
         index = ("{" + ",\n".join([*lines, f'"lengths":{_to_json(lengths)}']) + "}\n").encode()
         (self.folder / f"{shard}.json").write_bytes(index)
         self._digests[f"{shard}.json"] = hashlib.sha256(index).hexdigest()
