@@ -5,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hydrarig.agents.base import controller
-from hydrarig.agents.networks import adam_step
 from hydrarig.agents.replay import Replay
 from hydrarig.agents.sac import Sac, SacSettings
 from hydrarig.agents.trainer import AgentSettings, Trainer
@@ -86,17 +85,6 @@ def test_the_written_out_gradient_is_autograds(seed, hidden, n_step):
     agent.parameters.copy_(agent.gradient)  # to read it layer by layer
     found = [*leaves(agent.critics), *leaves(agent.policy), agent.log_temperature.double()]
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
-
-
-def test_adam_is_torchs():
-    gradients = torch.randn(20, 5, generator=torch.Generator().manual_seed(0))
-    ours, moments, theirs = torch.ones(5), torch.zeros(2, 5), torch.ones(5, requires_grad=True)
-    optimizer = torch.optim.Adam([theirs], lr=0.01)
-    for step, gradient in enumerate(gradients, start=1):
-        theirs.grad = gradient
-        optimizer.step()
-        adam_step(ours, gradient, moments, torch.tensor(float(step)), 0.01)
-    torch.testing.assert_close(ours, theirs.detach())
 
 
 def test_actions_fill_uneven_bounds_and_vary_only_when_exploring():

@@ -103,3 +103,13 @@ def test_the_stream_refuses_what_it_cannot_use(film):
         stream.feed(replace(frames, depth=frames.depth[:, :8])[5:6])
     stream.feed(replace(frames, depth=frames.depth * np.nan)[5:6])
     assert stream.render(frames.lens[0], frames.pose[0], (4, 6)).depth.isfinite().all()
+
+
+def test_the_gates_kernel_computes_what_training_does(film, bounds):
+    carrier, actions = VoxelCarrier(voxels=512), [Action.FUSE] * 8
+    torch.nn.init.normal_(carrier.writer.out)
+    learning = carrier.unroll(film(0)[:12], actions, bounds).memory
+    with torch.no_grad():
+        deployed = carrier.unroll(film(0)[:12], actions, bounds).memory
+    assert learning.weight.requires_grad
+    torch.testing.assert_close(deployed, learning, rtol=1e-4, atol=1e-5)

@@ -1,4 +1,4 @@
-"""Perceptrons with a hand-written backward pass, and Adam, over one flat parameter vector.
+"""Perceptrons with a hand-written backward pass, over one flat parameter vector.
 
 At SAC's sizes, autograd's bookkeeping and per-tensor optimisers cost more than the arithmetic.
 """
@@ -7,12 +7,9 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
-
-ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
 
 
 def _matrices(flat: Tensor, members: int, rows: int, columns: int, narrow: bool) -> Tensor:
@@ -117,12 +114,3 @@ class Backward:
     def __call__(self) -> None:
         for call in self._calls:
             call()
-
-
-def adam_step(
-    parameters: Tensor, gradient: Tensor, moments: Tensor, step: Tensor, lr: float
-) -> None:
-    """torch's fused Adam, without its optimiser's overhead; `moments` is [2, N], `step` from 1."""
-    mean, square = moments.unbind()
-    tensors = [parameters], [gradient], [mean], [square]
-    torch._fused_adam_(*tensors, [], [step], lr=lr, amsgrad=False, maximize=False, **ADAM)

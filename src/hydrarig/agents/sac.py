@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hydrarig.agents.networks import Backward, Ensemble, Pass, adam_step
+from hydrarig.adam import Adam
+from hydrarig.agents.networks import Backward, Ensemble, Pass
 from hydrarig.agents.replay import Replay, Sequences
 from hydrarig.envs.base import EnvSpec, Vector
 
@@ -66,8 +67,8 @@ class Sac:
 
         self.gradient = torch.zeros_like(self.parameters)
         critic_gradient, actor_gradient, self._temperature_gradient = self.gradient.split(sizes)
-        self._moments = torch.zeros(2, sum(sizes), device=device)
-        self._updates = torch.zeros((), device=device)
+        self.parameters.grad = self.gradient
+        self._optimizer = Adam([self.parameters])
         self._half = torch.tensor(0.5, device=device)
         self._action_weights = self.critics.weights[0][:, observed:]  # [E, A, width]
 
@@ -102,8 +103,7 @@ class Sac:
         batch = replay.sample(settings.batch, settings.n_step)
         noise = self._noise((len(self._middle), 2 * settings.batch)).T  # stored as the means are
         report = self.differentiate(batch, noise)
-        self._updates.add_(1)
-        adam_step(self.parameters, self.gradient, self._moments, self._updates, settings.lr)
+        self._optimizer.step(settings.lr)
         self._target_vector.lerp_(self._critic_vector, settings.tau)
         return report
 
@@ -180,14 +180,12 @@ class Sac:
         return {
             "parameters": self.parameters,
             "targets": self._target_vector,
-            "moments": self._moments,
-            "updates": self._updates,
+            "optimizer": self._optimizer.state_dict(),
             "generator": self._generator.get_state(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.parameters.copy_(state["parameters"])
         self._target_vector.copy_(state["targets"])
-        self._moments.copy_(state["moments"])
-        self._updates.copy_(state["updates"])
+        self._optimizer.load_state_dict(state["optimizer"])
         self._generator.set_state(state["generator"].cpu())

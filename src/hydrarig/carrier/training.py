@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
+from hydrarig.adam import Adam, gradient_norm
 from hydrarig.carrier.base import Carrier
 from hydrarig.carrier.loss import Loss
 from hydrarig.carrier.schedule import Schedule
@@ -78,7 +78,7 @@ class Trainer:
         self._rule = [*carrier.writer.parameters()]
         self._rest = [p for p in carrier.parameters() if all(p is not q for q in self._rule)]
         trained = [p for p in carrier.parameters() if p.requires_grad]
-        self.optimizer = torch.optim.Adam(trained, phase.rate, fused=True)
+        self.optimizer = Adam(trained)
 
     def step(self, step: int) -> dict[str, Any]:
         """Take the phase's step of this number, from 0, and return its record."""
@@ -119,19 +119,10 @@ class Trainer:
             raise FloatingPointError(f"the loss is not finite ({loss}) at {where}")
         self.optimizer.zero_grad()
         total.backward()
-        rest, rule = (
-            nn.utils.get_total_norm(
-                [p.grad for p in part if p.grad is not None], foreach=True
-            ).item()
-            for part in (self._rest, self._rule)
-        )
+        rest, rule = gradient_norm(self._rest), gradient_norm(self._rule)
         if not math.isfinite(norm := math.hypot(rest, rule)):
             raise FloatingPointError(f"the gradient is not finite ({norm}) at {where}")
-        group = self.optimizer.param_groups[0]
-        if norm > 1:
-            nn.utils.clip_grads_with_norm_(group["params"], 1.0, total.new_tensor(norm), True)
-        group["lr"] = rate
-        self.optimizer.step()
+        self.optimizer.step(rate, norm)
         return {"loss": loss, "carrier_gradient": rest, "write_gradient": rule}
 
 

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from hydrarig.carrier import gate
 from hydrarig.carrier.base import Carrier
 from hydrarig.carrier.evidence import CHANNELS, COLOUR, DISTANCE, SURFACE, WEIGHT, measure
 from hydrarig.carrier.geometry import Box, Floats, fit_bounds
@@ -52,6 +53,12 @@ class GatedWriter(nn.Module):
 
     def fuse(self, memory: Memory, evidence: Tensor) -> Memory:
         """w <- w (1 - e g) + e and x <- x + (e / w) (new - x), for evidence weight e and gate g."""
+        rule = self.hidden.weight, self.out, self.direct[None]
+        learning = torch.is_grad_enabled() and any(t.requires_grad for t in (*rule, *memory))
+        if evidence.is_cpu and self.out.dtype == torch.float32 and not learning:
+            given = [tensor.detach().numpy() for tensor in (*memory, evidence, *rule)]
+            forget = torch.from_numpy(gate.logits(*given)).sigmoid_()
+            return Memory(*map(torch.from_numpy, gate.blend(*given[:3], forget.numpy())))
         change, offered = evidence[:WEIGHT] - memory.values, evidence[WEIGHT]
         with torch.no_grad():
             size = change.abs()

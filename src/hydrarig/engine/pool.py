@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import select
 import signal
 import subprocess
@@ -13,6 +14,7 @@ from hydrarig.engine.disk import Json
 from hydrarig.engine.placement import STOP_SIGNALS
 
 _THREAD_VARIABLES = ("OMP", "MKL", "OPENBLAS", "NUMBA", "NUMEXPR", "RAYON")
+_OPTIMISER = re.compile(r"optim\.\w")
 _LOCATORS = ",".join(
     f"hydrarig.engine.numba_cache.{name}" for name in ("UserProvided", "InTree", "UserWide")
 )
@@ -21,7 +23,7 @@ _LOCATORS = ",".join(
 def warm_modules(code: Code) -> list[str]:
     """Slow imports worth sharing. Only these are known to be safe to fork and to import early."""
     modules: list[str] = [name for name in ("torch", "numba") if name in code.imports]
-    if "torch" in modules and any("optim." in (s.text or "") for s in code.sources.values()):
+    if "torch" in modules and any(_OPTIMISER.search(s.text or "") for s in code.sources.values()):
         modules.append("torch._dynamo")  # which making any optimiser imports
     return modules
 

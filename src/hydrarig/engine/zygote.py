@@ -74,6 +74,9 @@ class Zygote:
         for module in request["preload"]:
             with suppress(Exception):  # the stage will meet the same error, and log it
                 import_module(module)
+        if "numba" in request["preload"]:
+            with suppress(Exception):  # its first kernel, even a cached one, would load these
+                import_module("numba.core.registry").cpu_target.target_context.refresh()
         gc.freeze()  # or each worker's first collection would copy every page
         gc.enable()
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)

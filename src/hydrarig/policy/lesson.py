@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import torch
 from torch import Tensor, nn
+
+from hydrarig.adam import Adam, gradient_norm
 
 
 class Lesson:
@@ -27,13 +28,11 @@ class Lesson:
         self.name, self.steps = name, steps
         self._loss, self._rate = loss, rate
         self._losses: list[float] = []
-        self._parameters = list(parameters)
-        self.optimizer = torch.optim.AdamW(self._parameters, betas=(0.9, 0.97), fused=True)
+        self.optimizer = Adam(parameters, betas=(0.9, 0.97), weight_decay=0.01)
 
     def step(self, index: int) -> None:
         progress = (index + 0.5) / self.steps
         share = min(20 * progress, (1 + math.cos(math.pi * progress)) / 2)
-        self.optimizer.param_groups[0]["lr"] = self._rate * share
         self.optimizer.zero_grad()
         loss = self._loss(index)
         if not math.isfinite(value := loss.item()):
@@ -41,8 +40,7 @@ class Lesson:
                 f"the {self.name} loss is {value} at step {index}: lower policy.learning_rate"
             )
         loss.backward()
-        nn.utils.clip_grad_norm_(self._parameters, 1.0, foreach=True)
-        self.optimizer.step()
+        self.optimizer.step(self._rate * share, gradient_norm(self.optimizer.parameters))
         self._losses = [*self._losses[-19:], value]
 
     @property

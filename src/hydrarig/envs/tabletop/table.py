@@ -126,7 +126,7 @@ class Tabletop(Env):
 
     def survey(self, layout: SurveyLayout, image_size: int) -> Frames:
         """The table before the tool arrives. Queries show it as the episode finds it."""
-        poses = np.array([look_at(eye, np.zeros(3)) for eye in self.scene.eyes(layout)], np.float32)
+        poses = look_at(self.scene.eyes(layout), np.zeros(3))
         lens = pinhole(image_size, 42)
         stage = mujoco.MjData(self.model)
         stage.qpos[2] = 10
