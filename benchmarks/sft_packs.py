@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from hydrarig.packs.parallel import in_parallel
 from hydrarig.packs.program.dataset import ProgramDataset
 from hydrarig.packs.program.labels import SCENE
 from hydrarig.packs.program.writer import ProgramSample, ProgramWriter
-from hydrarig.packs.seal import in_parallel
 from hydrarig.packs.verify import verify_pack
 
 

@@ -50,10 +50,12 @@ class Adam:
         rows = [(p, p.grad, *s) for p, s in zip(self.parameters, self._state) if p.grad is not None]
         if not rows:
             return
-        *tensors, counts = map(list, zip(*rows))
+        values, gradients, first, second, counts = map(list, zip(*rows))
         torch._foreach_add_(counts, 1)
         scale = counts[0].new_tensor(norm + 1e-6) if norm > 1 else None
-        torch._fused_adamw_(*tensors, [], counts, lr=rate, grad_scale=scale, **self._options)
+        torch._fused_adamw_(
+            values, gradients, first, second, [], counts, lr=rate, grad_scale=scale, **self._options
+        )
 
     def state_dict(self) -> dict[str, Sequence[Sequence[Tensor]]]:
         return {"state": self._state}

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from hydrarig import ranges
+
 
 @dataclass(frozen=True)
 class Frames:
@@ -38,9 +40,8 @@ class SurveyLayout:
     queries: int = 4
 
     def __post_init__(self) -> None:
-        for name, least in (("warmup", 1), ("stream", 0), ("queries", 1)):
-            if (value := getattr(self, name)) < least:
-                raise ValueError(f"{name} must be at least {least}, got {value}")
+        ranges.at_least(self, 1, "warmup", "queries")
+        ranges.at_least(self, 0, "stream")
 
     @property
     def observed(self) -> int:

@@ -85,7 +85,7 @@ def test_a_missing_extra_names_the_install_command(lab):
     lab.edit("lab/second.py", "def run", "import h5py\ndef run")
     lab.write("hook/sitecustomize.py", "import sys\nsys.modules['h5py'] = None")
     lab.rig.env["PYTHONPATH"] = f"{lab.folder / 'hook'}:{Path(__file__).parents[2] / 'src'}"
-    assert "pip install '.[data]'" in lab.refusal()
+    assert "-m pip install 'hydrarig[data]'" in lab.refusal()
 
 
 def test_the_worked_example(rig):

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -78,6 +79,21 @@ def test_gc_deletes_only_when_told_and_only_what_no_kept_run_needs(lab):
     lab.verb("verify")
     next(lab.store.glob("runs/*/run.json")).write_text("")
     assert "cannot tell what run" in lab.rig.refusal("gc", "--delete")
+
+
+def test_gc_leaves_the_users_own_files_in_a_store(lab):
+    lab.run()
+    areas = ["inputs", "work", "sources", "tensorboard", "damaged", "stages", "runs"]
+    own = [
+        f"{area}/{name}" for area in areas for name in ("a/b/c.txt", "a/.env", ".keep", "d.json")
+    ]
+    draft = f"stages/first/.{'0' * 64}.{'a' * 12}"
+    for name in (*own, draft):
+        lab.write(f"outputs/{name}", "mine")
+        os.utime(lab.store / name, (0, 0))
+    lab.verb("gc", "--drop", "seed=0", "--delete")
+    assert [name for name in (*own, draft) if not (lab.store / name).exists()] == [draft]
+    assert not list(lab.store.glob("stages/*/*/provenance.json"))
 
 
 def test_gc_spares_a_running_sweep(lab):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
 from hydrarig.frames import Frames
-from hydrarig.packs import leaks, seal, writer
+from hydrarig.packs import leaks, seal, strict_json, writer
 from hydrarig.packs.episodes import SPLITS, Episode, EpisodePack, PackError, PackWriter
 from hydrarig.packs.images import open_image
 from hydrarig.packs.verify import verify_pack
@@ -286,11 +286,11 @@ def test_unusable_manifests(tmp_path, text, message):
 @given(st.text('[]{}"\\a', max_size=200), st.integers(60, 68))
 def test_nesting_ignores_brackets_inside_strings(text, depth):
     document = "[" * (depth - 1) + f"{json.dumps(text)},[]" + "]" * (depth - 1)
-    if depth <= seal.MAX_JSON_DEPTH:
-        assert seal.parse_json(document) == json.loads(document)
+    if depth <= strict_json.MAX_JSON_DEPTH:
+        assert strict_json.parse_json(document) == json.loads(document)
     else:
         with pytest.raises(PackError, match="nested"):
-            seal.parse_json(document)
+            strict_json.parse_json(document)
 
 
 def test_oversized_files_are_refused_unread(tmp_path):
@@ -301,6 +301,7 @@ def test_oversized_files_are_refused_unread(tmp_path):
         open_image(tmp_path / "manifest.json")
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [9000, 12_000, 100_000])
 def test_oversized_images_are_refused_by_their_header(side):
     def chunk(data):

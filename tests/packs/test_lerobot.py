@@ -1,5 +1,7 @@
 import json
+from functools import partial
 from io import BytesIO
+from itertools import product
 
 import av
 import numpy as np
@@ -223,7 +225,11 @@ def test_images_inside_parquet_follow_their_rows(tmp_path, imported):
     assert all(levels(pack, n, "top") == own_levels(n) for n in range(6))
 
 
-def test_an_export_imports_again_with_its_splits_and_true_statistics(tmp_path, imported):
+@pytest.mark.parametrize("megabytes", [0, 100], ids=["a file an episode", "one file"])
+def test_an_export_imports_again_with_its_splits_and_true_statistics(
+    tmp_path, imported, monkeypatch, megabytes
+):
+    monkeypatch.setattr("hydrarig.packs.export.FILE_MEGABYTES", megabytes)
     rng, splits = np.random.default_rng(0), ["train"] * 3 + ["validation", "test", "test"]
     writer = PackWriter(tmp_path / "source", fps=12.5, meta={"action_names": ["x", "y"]})
     written = []
@@ -240,9 +246,14 @@ def test_an_export_imports_again_with_its_splits_and_true_statistics(tmp_path, i
         assert (again.split, again.info) == (episode.split, episode.info)
         np.testing.assert_equal(again.arrays(), episode.arrays())
     assert (pack.fps, pack.meta["action_names"]) == (12.5, ["x", "y"])
-    stats = json.loads((tmp_path / "out/meta/stats.json").read_text())["action"]
-    joined = np.concatenate([episode.actions for episode in written])
-    for name in ("min", "max", "mean", "std"):
-        np.testing.assert_allclose(stats[name], getattr(joined, name)(0))
-    with pytest.raises(PackError, match="already exists"):
+    stats = json.loads((tmp_path / "out/meta/stats.json").read_text())
+    listed = pq.read_table(tmp_path / "out/meta/episodes/chunk-000/file-000.parquet").to_pydict()
+    assert listed["dataset_from_index"] == [0, 3, 7, 12, 18, 25]
+    pixels = [e.videos["observation.images.top"].reshape(-1, 3, 1, 1) / 255 for e in written]
+    columns = {"action": [episode.actions for episode in written], "observation.images.top": pixels}
+    for (column, parts), name in product(columns.items(), ("min", "max", "mean", "std")):
+        measure = partial(getattr(np, name), axis=0)
+        np.testing.assert_allclose(listed[f"stats/{column}/{name}"], list(map(measure, parts)))
+        np.testing.assert_allclose(stats[column][name], measure(np.concatenate(parts)))
+    with pytest.raises(FileExistsError):
         export_lerobot(writer.folder, tmp_path / "out")

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from hydrarig import ranges
 from hydrarig.adam import Adam
 from hydrarig.agents.networks import Backward, Ensemble, Pass
 from hydrarig.agents.replay import Replay, Sequences
@@ -31,9 +32,7 @@ class SacSettings:
     def __post_init__(self) -> None:
         if not self.hidden or min(self.hidden) < 1:
             raise ValueError(f"hidden must list positive widths, got {list(self.hidden)}")
-        for name in ("batch", "lr", "n_step", "temperature"):
-            if not 0 < (value := getattr(self, name)) < math.inf:
-                raise ValueError(f"{name} must be positive, got {value}")
+        ranges.positive(self, "batch", "lr", "n_step", "temperature")
         for name in ("gamma", "tau"):
             if not 0 < (value := getattr(self, name)) <= 1:
                 raise ValueError(f"{name} must be above 0 and at most 1, got {value}")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hydrarig import ranges
 from hydrarig.agents.base import Agent
 from hydrarig.agents.replay import Replay
 from hydrarig.envs import play
@@ -25,12 +26,9 @@ class AgentSettings:
     evaluation_episodes: int = 10
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            least = 0 if name in ("random_steps", "hindsight") else 1
-            if value is not None and value < least:
-                raise ValueError(f"{name} must be at least {least}, got {value}")
-        if self.hindsight > 1:
-            raise ValueError(f"hindsight must be at most 1, got {self.hindsight}")
+        ranges.at_least(self, 1, *(n for n in vars(self) if n not in ("random_steps", "hindsight")))
+        ranges.at_least(self, 0, "random_steps")
+        ranges.between(self, 0, 1, "hindsight")
 
 
 class Trainer:

@@ -15,6 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from hydrarig import ranges
 from hydrarig.carrier.base import Carrier
 from hydrarig.carrier.encoder import Encoder
 from hydrarig.carrier.geometry import EPS, Box, Floats, normalised, project
@@ -82,8 +83,8 @@ class FastWeightCarrier(Carrier):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require(2, "grid", "samples")
-        self.require(1, "candidates", "feature_width", "hidden", "expansion")
+        ranges.at_least(self, 2, "grid", "samples")
+        ranges.at_least(self, 1, "candidates", "feature_width", "hidden", "expansion")
         voxels, count = math.prod(self.grid), self.candidates
         if count > voxels:
             raise ValueError(f"candidates must be at most the grid's {voxels} voxels, got {count}")
@@ -91,9 +92,7 @@ class FastWeightCarrier(Carrier):
             raise ValueError(
                 f"high must be above low on every axis, got {self.high} and {self.low}"
             )
-        for name in ("write_rate", "write_limit"):
-            if not getattr(self, name) > 0:
-                raise ValueError(f"{name} must be positive, got {getattr(self, name)}")
+        ranges.positive(self, "write_rate", "write_limit")
 
         stats, hidden = 2 * self.feature_width + 7, self.hidden
         self.encoder = Encoder(self.feature_width)

@@ -25,24 +25,24 @@ def convolve(volume: Tensor, conv: nn.Conv3d) -> Tensor:
 
 
 def pool(volume: Tensor, side: int) -> Tensor:
-    """Means over cubes of side^3 voxels of [C, Z, Y, X]; faster than avg_pool3d on a CPU."""
-    for axis in (1, 2, 3):
-        volume = volume.unflatten(axis, (-1, side)).sum(axis + 1)
-    return volume / side**3
+    """Means over cubes of side^3 voxels of [..., Z, Y, X]; faster than avg_pool3d on a CPU."""
+    for axis in (-3, -2):
+        volume = volume.unflatten(axis, (-1, side)).sum(axis)
+    return volume.unflatten(-1, (-1, side)) @ volume.new_full((side,), side**-3)
 
 
 def fold(volume: Tensor, side: int) -> Tensor:
-    """Stack each cube of side^3 voxels of [Z, Y, X, C] into the channels of one cell."""
-    z, y, x, _ = volume.shape
-    cubes = volume.reshape(z // side, side, y // side, side, x // side, side, -1)
-    return cubes.permute(0, 2, 4, 1, 3, 5, 6).flatten(3)
+    """Stack each cube of side^3 voxels of [B, Z, Y, X, C] into the channels of one cell."""
+    b, z, y, x, _ = volume.shape
+    cubes = volume.reshape(b, z // side, side, y // side, side, x // side, side, -1)
+    return cubes.permute(0, 1, 3, 5, 2, 4, 6, 7).flatten(4)
 
 
 def unfold(volume: Tensor, side: int) -> Tensor:
     """The inverse of `fold`."""
-    z, y, x, _ = volume.shape
-    cubes = volume.reshape(z, y, x, side, side, side, -1).permute(0, 3, 1, 4, 2, 5, 6)
-    return cubes.reshape(z * side, y * side, x * side, -1)
+    b, z, y, x, _ = volume.shape
+    cubes = volume.reshape(b, z, y, x, side, side, side, -1).permute(0, 1, 4, 2, 5, 3, 6, 7)
+    return cubes.reshape(b, z * side, y * side, x * side, -1)
 
 
 class Block(nn.Module):
@@ -65,8 +65,8 @@ class Block(nn.Module):
         total = convolve(normed, self.conv)
         active = F.relu(normed).square()
         for axis in range(3):
-            line = active.mean(axis, keepdim=True)
-            plane = line.mean((axis + 1) % 3, keepdim=True)
+            line = active.mean(axis - 4, keepdim=True)
+            plane = line.mean((axis + 1) % 3 - 4, keepdim=True)
             strips = self.lines[axis]((line + 0.01).sqrt()) + self.planes[axis](
                 (plane + 0.01).sqrt()
             )

@@ -6,7 +6,7 @@ from pathlib import Path
 from hydrarig.cli.arguments import run_or_result, verb_parser
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.runs import open_runs
-from hydrarig.engine.store import PROVENANCE, Damaged, Store, content_of
+from hydrarig.engine.store import PROVENANCE, Damaged, Store, require_made_from
 from hydrarig.report.text import near
 
 
@@ -68,7 +68,4 @@ def _check_result(store: Store, ref: str, sound_sources: set[str]) -> None:
     if record["source"] not in sound_sources:
         store.thaw(record["source"])
         sound_sources.add(record["source"])
-    for name, key in record["needs"].items():
-        parent = store.readable(f"{name}/{key}")
-        if parent and content_of(parent) != record["inputs"][name]:
-            raise Damaged(f"it was made from another result of {name}")
+    require_made_from(record, store.readable)

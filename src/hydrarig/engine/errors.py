@@ -1,5 +1,7 @@
 """Errors as users read them: a line or two that name the cause."""
 
+import shlex
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -47,7 +49,9 @@ def missing_extra(error: BaseException) -> str | None:
     if isinstance(error, ModuleNotFoundError) and error.name:
         module = error.name.partition(".")[0]
         if extra := EXTRA_OF_MODULE.get(module):
-            return f"{module} is not installed. In hydrarig's folder, run: pip install '.[{extra}]'"
+            # This interpreter's pip finds hydrarig installed, and adds only what the extra lists.
+            command = f"{shlex.quote(sys.executable)} -m pip install 'hydrarig[{extra}]'"
+            return f"{module} is not installed. Run: {command}"
     return None
 
 

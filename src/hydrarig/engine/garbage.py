@@ -66,7 +66,7 @@ def find_garbage(store: Store, runs: Sequence[Run], dropping: set[str]) -> Itera
         wanted = ref in held or (ref in needed and not store.result(ref).exists())
         if store.work(ref).is_dir() and not wanted:
             yield Garbage(store.work(ref), "abandoned attempt")
-    for digest in set(children(store.root / "inputs")) - inputs:
+    for digest in set(store.keyed("inputs")) - inputs:
         yield Garbage(store.root / "inputs" / digest, "no kept run uses it")
     watched = {store.tensorboard(ref) for ref in needed}
     for ref in store.refs("tensorboard"):
@@ -77,10 +77,7 @@ def find_garbage(store: Store, runs: Sequence[Run], dropping: set[str]) -> Itera
     for closed in sorted(store.root.glob("slurm/*/closed")):
         if time.time() - closed.stat().st_mtime > _JOB_RECORD_SECONDS:
             yield Garbage(closed.parent, "record of old Slurm jobs")
-    unused = (store.root / "sources" / name for name in children(store.root / "sources"))
-    leftovers = [path for path in unused if path.stem not in sources]
-    for pattern in ("stages/*/.*", "work/*/.*", "runs/.*"):
-        leftovers += store.root.glob(pattern)
-    for path in leftovers:
+    named = (store.root / "sources" / name for name in store.keyed("sources"))
+    for path in [*(path for path in named if path.stem not in sources), *store.drafts()]:
         if time.time() - path.stat().st_mtime > _UNCLAIMED_SECONDS:
             yield Garbage(path, "left over")

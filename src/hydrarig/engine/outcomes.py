@@ -6,7 +6,7 @@ from typing import Literal
 
 from hydrarig.engine.disk import Json
 from hydrarig.engine.plan import Node
-from hydrarig.engine.store import Damaged, Store, content_of
+from hydrarig.engine.store import Store, require_made_from
 
 State = Literal["cached", "ran", "resumed", "failed", "skipped", "planned"]
 
@@ -39,10 +39,6 @@ def reusable(
     store: Store, node: Node, outcomes: Mapping[str, Outcome], *, remember: bool = True
 ) -> Json | None:
     """The provenance of the node's stored result, given its parents' outcomes. Raises Damaged."""
-    record = store.verified(node.ref, remember=remember)
-    for name, ref in zip(node.needs, node.parents):
-        parent = outcomes[ref].provenance if ref in outcomes else None
-        # A parent that was lost and computed again may have come out differently.
-        if record and parent and record["inputs"][name] != content_of(parent):
-            raise Damaged(f"it was made from another result of {name}")
+    if (record := store.verified(node.ref, remember=remember)) and not node.pinned:
+        require_made_from(record, lambda ref: outcomes[ref].provenance if ref in outcomes else None)
     return record

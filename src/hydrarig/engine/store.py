@@ -1,8 +1,9 @@
 """Where results live, and how they get there."""
 
 import os
+import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +31,9 @@ ELAPSED = "elapsed.txt"
 PLOTS = "plots.d"
 INCIDENTAL = (PROVENANCE, LOG, ELAPSED, PLOTS)
 """What the engine adds to a result. These differ from one execution to the next."""
+# A store may be a folder that also holds its user's files, and these tell ours from theirs.
+_KEYED = re.compile(r"[0-9a-f]{16}|[0-9a-f]{64}(\.lease|\.json|-[0-9a-f]{12})?")
+_DRAFT = re.compile(r"\.[0-9a-f]{16}.*\.[0-9a-f]{12}")
 
 
 class Damaged(UserError):
@@ -60,6 +64,14 @@ def differing_files(expected: dict[str, str], found: dict[str, str]) -> list[str
 def content_of(provenance: Json) -> str:
     """One digest for all that a stage produced, as its dependants record it."""
     return digest_of(provenance["outputs"])
+
+
+def require_made_from(record: Json, parent: Callable[[str], Json | None]) -> None:
+    """`parent` gives the record of a ref, if there is one. A parent that was lost and computed
+    again may have come out differently."""
+    for name, key in record["needs"].items():
+        if (found := parent(f"{name}/{key}")) and content_of(found) != record["inputs"][name]:
+            raise Damaged(f"it was made from another result of {name}")
 
 
 @dataclass(frozen=True)
@@ -119,7 +131,16 @@ class Store:
 
     def refs(self, area: str = "stages") -> Iterator[str]:
         for name in children(self.root / area):
-            yield from (f"{name}/{key}" for key in children(self.root / area / name))
+            yield from (f"{name}/{key}" for key in self.keyed(f"{area}/{name}"))
+
+    def keyed(self, area: str) -> list[str]:
+        """The names in one of the store's folders that are keys or digests."""
+        return list(filter(_KEYED.fullmatch, children(self.root / area)))
+
+    def drafts(self) -> Iterator[Path]:
+        """What is being written or deleted, or was when its process was killed."""
+        for pattern in ("stages/*/.*", "work/*/.*", "runs/.*", "sources/.*"):
+            yield from (path for path in self.root.glob(pattern) if _DRAFT.fullmatch(path.name))
 
     def find(self, prefix: str, stage: str | None = None) -> list[str]:
         """Refs of the results whose key starts with `prefix`."""

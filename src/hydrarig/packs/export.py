@@ -1,7 +1,6 @@
 """Writing an episode pack out as a LeRobot v3.0 dataset."""
 
 import json
-import tempfile
 from collections import defaultdict
 from io import BytesIO
 from pathlib import Path
@@ -13,6 +12,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from hydrarig.packs.episode import Episode
+from hydrarig.packs.parallel import in_parallel
 from hydrarig.packs.problems import SPLITS, PackError
 from hydrarig.packs.reader import EpisodePack
 from hydrarig.packs.shards import Array
@@ -21,48 +21,44 @@ DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 FILES_PER_CHUNK = 1000
 FILE_MEGABYTES = 100
 _COLUMNS = {"actions": "action", "states": "observation.state", "rewards": "next.reward"}
+_PIXELS = 8192  # of each episode, for a camera's statistics
 _CAMERA = "observation.images."
 
 Stats = dict[str, Array]
 
 
-def export_lerobot(pack_folder: Path | str, out_folder: Path | str) -> dict[str, int]:
-    """Export every episode that has actions, split by split. Surveys have no place there."""
-    pack, out = EpisodePack(pack_folder, "evaluation"), Path(out_folder)
+def export_lerobot(pack_folder: Path, out: Path) -> dict[str, int]:
+    """Write every episode that has actions into the new folder `out`. Surveys are left out."""
+    pack = EpisodePack(pack_folder, "evaluation")
     if "actions" not in pack.shapes:
         raise PackError("the pack holds only surveys, and a LeRobot dataset needs actions")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise PackError(f"{out} already exists: export to a new or empty folder")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
-        dataset = _Dataset(Path(scratch) / "dataset", pack)
-        spans: dict[str, str] = {}
-        for split in SPLITS:
-            first = len(dataset.episodes)
-            for episode in pack.episodes(split):
-                if episode.actions is not None:
-                    dataset.add(episode)
-            if len(dataset.episodes) > first:
-                spans[split] = f"{first}:{len(dataset.episodes)}"
-        dataset.finish(spans)
-        if out.exists():  # it may be the working directory, so fill it rather than replace it
-            for part in ("data", "meta"):
-                (dataset.root / part).rename(out / part)
-        else:
-            dataset.root.rename(out)
-    return {"episodes": len(dataset.episodes), "steps": dataset.steps}
+    out.mkdir()
+    dataset = _Dataset(out, pack)
+    spans: dict[str, str] = {}
+    for split in SPLITS:
+        first = dataset.episodes
+        for episode in pack.episodes(split):
+            if episode.actions is not None:
+                dataset.add(episode)
+        if dataset.episodes > first:
+            spans[split] = f"{first}:{dataset.episodes}"
+    dataset.finish(spans)
+    return {"episodes": dataset.episodes, "steps": dataset.steps}
 
 
 class _Dataset:
     def __init__(self, root: Path, pack: EpisodePack) -> None:
         self.root, self.pack = root, pack
-        self.episodes: list[dict[str, Any]] = []
-        self.steps = 0
+        self.episodes = self.steps = 0
         self._tasks: dict[str, int] = {}
         self._features: dict[str, Any] = {}
-        self._stats: dict[str, list[Stats]] = defaultdict(list)
-        self._tables: list[pa.Table] = []
-        self._files = self._bytes = 0
+        self._stats: dict[str, list[Stats]] = defaultdict(list)  # a file's in each entry
+        self._listings: list[pa.Table] = []  # a file's episodes in each
+        # Of the file being filled: each episode's task, its arrays, and its pictures as PNGs.
+        self._task_of: list[str] = []
+        self._arrays: dict[str, list[Array]] = defaultdict(list)
+        self._pictures: dict[str, list[bytes]] = defaultdict(list)
+        self._bytes = 0
 
     def add(self, episode: Episode) -> None:
         values = {
@@ -70,40 +66,27 @@ class _Dataset:
         }
         for camera, video in (episode.videos or {}).items():
             values[_CAMERA + camera.removeprefix(_CAMERA).replace("/", ".")] = video
-        count, number = len(values["action"]), len(self.episodes)
         task = str(episode.info.get("task") or "demonstration")
-        rows = np.arange(count)
+        rows = np.arange(count := len(values["action"]))
         values |= {
             "timestamp": (rows / self.pack.fps).astype(np.float32),
             "frame_index": rows,
-            "episode_index": np.full(count, number),
+            "episode_index": np.full(count, self.episodes),
             "index": self.steps + rows,
             "task_index": np.full(count, self._tasks.setdefault(task, len(self._tasks))),
         }
         self._features = self._features or {n: self._feature(n, a) for n, a in values.items()}
         if values.keys() != self._features.keys():
             raise PackError(f"episode {episode.id} does not have the arrays of the first one")
-        stats = {name: _stats(array) for name, array in values.items()}
-        for name, own in stats.items():
-            self._stats[name].append(own)
-        chunk, file = divmod(self._files, FILES_PER_CHUNK)
-        self.episodes.append(
-            {
-                "episode_index": number,
-                "tasks": [task],
-                "length": count,
-                "data/chunk_index": chunk,
-                "data/file_index": file,
-                "dataset_from_index": self.steps,
-                "dataset_to_index": self.steps + count,
-                "meta/episodes/chunk_index": 0,
-                "meta/episodes/file_index": 0,
-                **{f"stats/{n}/{k}": v.tolist() for n, s in stats.items() for k, v in s.items()},
-            }
-        )
-        self.steps += count
-        self._tables.append(pa.table({name: _column(array) for name, array in values.items()}))
-        self._bytes += self._tables[-1].nbytes
+        for name, array in values.items():
+            if array.ndim == 4:
+                self._pictures[name] += (encoded := in_parallel(_png, array))
+                self._bytes += sum(map(len, encoded))
+                array = _some_pixels(array)
+            self._arrays[name].append(array)
+            self._bytes += array.nbytes
+        self._task_of.append(task)
+        self.episodes, self.steps = self.episodes + 1, self.steps + count
         if self._bytes >= FILE_MEGABYTES << 20:
             self._flush()
 
@@ -120,18 +103,42 @@ class _Dataset:
         pq.write_table(table, self.root / name, **options)
 
     def _flush(self) -> None:
-        chunk, file = divmod(self._files, FILES_PER_CHUNK)
-        table = pa.concat_tables(self._tables)
+        chunk, file = divmod(len(self._listings), FILES_PER_CHUNK)
+        lengths = np.array([len(rows) for rows in self._arrays["action"]])
+        ends, count = self.steps - lengths.sum() + lengths.cumsum(), len(lengths)
+        listing: dict[str, Any] = {
+            "episode_index": np.arange(self.episodes - count, self.episodes),
+            "tasks": [[task] for task in self._task_of],
+            "length": lengths,
+            "data/chunk_index": [chunk] * count,
+            "data/file_index": [file] * count,
+            "dataset_from_index": ends - lengths,
+            "dataset_to_index": ends,
+            "meta/episodes/chunk_index": [0] * count,
+            "meta/episodes/file_index": [0] * count,
+        }
+        columns = {}
+        for name, arrays in self._arrays.items():
+            joined = np.concatenate(arrays)
+            stats = _stats(joined, np.array(list(map(len, arrays)))) | {"count": lengths[:, None]}
+            self._stats[name].append(stats)
+            listing |= {f"stats/{name}/{key}": pa.array(v.tolist()) for key, v in stats.items()}
+            pictures = self._pictures.get(name)
+            columns[name] = _image_column(pictures) if pictures else _column(joined)
+        self._listings.append(pa.table(listing))
+        table = pa.table(columns)
         group = max(1, table.num_rows * (8 << 20) // self._bytes)
         self._write(
             DATA_PATH.format(chunk_index=chunk, file_index=file), table, row_group_size=group
         )
-        self._tables, self._bytes, self._files = [], 0, self._files + 1
+        for held in (self._task_of, self._arrays, self._pictures):
+            held.clear()
+        self._bytes = 0
 
     def finish(self, splits: dict[str, str]) -> None:
-        if self._tables:
+        if self._task_of:
             self._flush()
-        self._write("meta/episodes/chunk-000/file-000.parquet", pa.Table.from_pylist(self.episodes))
+        self._write("meta/episodes/chunk-000/file-000.parquet", pa.concat_tables(self._listings))
         # LeRobot reads this file with pandas, and takes the text from its index.
         columns = [
             {"name": n, "field_name": n, "pandas_type": p, "numpy_type": t, "metadata": None}
@@ -144,7 +151,7 @@ class _Dataset:
         info = {
             "codebase_version": "v3.0",
             "robot_type": self.pack.meta.get("robot_type"),
-            "total_episodes": len(self.episodes),
+            "total_episodes": self.episodes,
             "total_frames": self.steps,
             "total_tasks": len(self._tasks),
             "chunks_size": FILES_PER_CHUNK,
@@ -162,12 +169,12 @@ class _Dataset:
             (self.root / f"meta/{name}.json").write_text(text + "\n")
 
 
+def _image_column(pictures: list[bytes]) -> pa.Array:
+    kind = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    return pa.array([{"bytes": png, "path": None} for png in pictures], kind)
+
+
 def _column(array: Array) -> pa.Array:
-    if array.ndim == 4:
-        return pa.array(
-            [{"bytes": _png(frame), "path": None} for frame in array],
-            pa.struct({"bytes": pa.binary(), "path": pa.string()}),
-        )
     flat = pa.array(array.ravel())
     # LeRobot stores a feature of shape [1] as a bare number.
     return flat if array[0].size == 1 else pa.FixedSizeListArray.from_arrays(flat, array.shape[1])
@@ -178,18 +185,26 @@ def _png(frame: Array) -> bytes:
     return buffer.getvalue()
 
 
-def _stats(array: Array) -> Stats:
-    """By column; for pictures, by channel in [0, 1] with shape [3, 1, 1], from some pixels."""
-    if array.ndim == 4:
-        rows = array.reshape(-1, 3, 1, 1)[:: array.size // 3_000_000 + 1] / 255
-    else:
-        rows = array.reshape(len(array), -1).astype(np.float64)
-    moments = {name: getattr(rows, name)(0) for name in ("min", "max", "mean", "std")}
-    return {**moments, "count": np.array([len(array)])}
+def _some_pixels(video: Array) -> Array:
+    """[N, 3, 1, 1] in [0, 1], the shape in which LeRobot states a camera's statistics."""
+    pixels = video.reshape(-1, 3, 1, 1)
+    if len(pixels) > _PIXELS:
+        pixels = pixels[np.random.default_rng(0).integers(len(pixels), size=_PIXELS)]
+    return pixels / 255
+
+
+def _stats(rows: Array, lengths: Array) -> Stats:
+    """For each episode and column, [E, ...], of rows [N, ...] in runs of `lengths` [E]."""
+    rows = (rows[:, None] if rows.ndim == 1 else rows).astype(np.float64)
+    starts, counts = lengths.cumsum() - lengths, lengths.reshape(-1, *[1] * (rows.ndim - 1))
+    mean = np.add.reduceat(rows, starts) / counts
+    squares = np.add.reduceat(np.square(rows - mean.repeat(lengths, 0)), starts)
+    low, high = (bound.reduceat(rows, starts) for bound in (np.minimum, np.maximum))
+    return {"min": low, "max": high, "mean": mean, "std": np.sqrt(squares / counts)}
 
 
 def _pooled(parts: list[Stats]) -> Stats:
-    each = {name: np.stack([part[name] for part in parts]) for name in parts[0]}
+    each = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     weights = each["count"][:, 0]
     mean = np.average(each["mean"], 0, weights)
     return {

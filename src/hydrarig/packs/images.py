@@ -1,6 +1,5 @@
 """Opening images that other people made."""
 
-import warnings
 from io import BytesIO
 from pathlib import Path
 
@@ -20,10 +19,7 @@ def open_image(source: Path | bytes) -> Image.Image:
     try:
         with BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
             if file.seek(0, 2) <= MAX_IMAGE_BYTES:
-                with warnings.catch_warnings(
-                    action="ignore", category=Image.DecompressionBombWarning
-                ):
-                    image = Image.open(file, formats=("PNG", "JPEG"))
+                image = Image.open(file, formats=("PNG", "JPEG"))
                 if image.width * image.height <= MAX_PIXELS:
                     image.load()
                     return image

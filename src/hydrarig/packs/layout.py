@@ -12,8 +12,9 @@ import numpy as np
 from hydrarig.packs import shards
 from hydrarig.packs.episode import layout_fault
 from hydrarig.packs.problems import SPLITS, PackError, Problem
-from hydrarig.packs.seal import MANIFEST, read_json
+from hydrarig.packs.seal import MANIFEST
 from hydrarig.packs.shards import COLUMNS, Array, Tensor
+from hydrarig.packs.strict_json import read_json
 
 
 def _all_of(kind: type, values: Any) -> bool:
@@ -69,7 +70,7 @@ class Index:
                 continue
             if not _all_of(kind, index.get(name)) or len(index[name]) != count:
                 raise PackError(f"`{name}` must hold {count} values of type {kind.__name__}")
-        index = shards.implied_columns(index["id"], {}) | index
+        index = {**shards.implied_columns(index["id"], {}), **index}
         values = [value for row in filter(None, index["dimensions"]) for value in row.values()]
         if not _all_of(str, values):
             raise PackError("`dimensions` must map names to text")

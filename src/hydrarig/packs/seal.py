@@ -5,26 +5,18 @@ import json
 import mmap
 import os
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any
 
-import numpy as np
-
+from hydrarig.packs.parallel import every_core
 from hydrarig.packs.problems import PackError, Problem
+from hydrarig.packs.strict_json import read_json
 
 MANIFEST = "manifest.json"
 SELF_DIGEST = "manifest_sha256"
-MAX_JSON_BYTES = 256 << 20
-MAX_JSON_DEPTH = 64
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def canonical_digest(value: Any) -> str:
@@ -51,74 +43,6 @@ def file_digest(path: Path) -> str:
             with mmap.mmap(file.fileno(), length, prot=mmap.PROT_READ, offset=start) as part:
                 digest.update(part)
     return digest.hexdigest()
-
-
-@contextmanager
-def _every_core() -> Iterator[ThreadPoolExecutor]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    pool = ThreadPoolExecutor(cores)
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for the whole pack
-
-
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Map on every core that this process may use, for work that releases the GIL."""
-    with _every_core() as pool:
-        return list(pool.map(work, items))
-
-
-def parse_json(data: bytes | str, *, strict: bool = True) -> Any:
-    """Parse JSON, refusing runaway nesting and, if `strict`, repeated keys and infinities."""
-    try:
-        raw = data.encode() if isinstance(data, str) else data
-        if raw.count(b"[") + raw.count(b"{") > MAX_JSON_DEPTH and _nesting(raw) > MAX_JSON_DEPTH:
-            raise PackError(f"is nested more than {MAX_JSON_DEPTH} levels deep")
-        if not strict:
-            return json.loads(raw.decode())
-        return json.loads(
-            raw.decode(), object_pairs_hook=_unique, parse_constant=_not_finite, parse_float=_finite
-        )
-    except PackError:
-        raise
-    except ValueError as error:
-        raise PackError(f"is not valid JSON: {error}") from error
-
-
-def read_json(path: Path, *, strict: bool = True) -> Any:
-    """`parse_json` of a file. Messages continue a sentence that starts with the file's name."""
-    if path.is_symlink() or not path.is_file():
-        raise PackError("is missing, or is not an ordinary file")
-    if path.stat().st_size > MAX_JSON_BYTES:
-        raise PackError(f"is larger than the limit of {MAX_JSON_BYTES >> 20} MiB")
-    return parse_json(path.read_bytes(), strict=strict)
-
-
-def _nesting(raw: bytes) -> int:
-    unescaped = raw.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in raw else raw
-    marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
-    quotes = marks == ord('"')
-    brackets = marks[~(np.logical_xor.accumulate(quotes) | quotes)]
-    steps = (brackets & 2).view(np.int8) - 1  # that bit is set in [ and {, clear in ] and }
-    return int(steps.cumsum(dtype=np.int32).max(initial=0))
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise PackError(f"repeats the key {key!r}")
-    return mapping
-
-
-def _not_finite(text: str) -> NoReturn:
-    raise PackError(f"holds {text}, which is not a finite number")
-
-
-def _finite(text: str) -> float:
-    number = float(text)
-    return number if number - number == 0 else _not_finite(text)
 
 
 def inventory(folder: Path) -> tuple[list[str], list[Problem]]:
@@ -214,7 +138,7 @@ def rehashing(folder: Path, names: list[str], files: Mapping[str, Any]) -> Itera
         return [problem for name in batch for problem in check_file(folder, name, files)]
 
     problems: list[Problem] = []
-    with _every_core() as pool:
+    with every_core() as pool:
         batches = pool.map(check_batch, range(0, len(names), size))
         yield problems
         problems += chain.from_iterable(batches)

@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hydrarig.packs.problems import PackError
-from hydrarig.packs.seal import parse_json
+from hydrarig.packs.strict_json import parse_json
 
 SCHEMA = "hydrarig-episode-pack-1"
 COLUMNS = ("id", "group", "dimensions", "info")

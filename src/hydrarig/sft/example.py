@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from hydrarig import ranges
 from hydrarig.envs.seeds import episode_seed
 from hydrarig.envs.tabletop.reach import Reach
 from hydrarig.frames import Frames, SurveyLayout
@@ -32,10 +33,9 @@ class ExampleSettings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        limits = {"train": 1, "validation": 1, "test": 0, "image_size": 64, "seed": 0}
-        for name, least in limits.items():
-            if (value := getattr(self, name)) < least:
-                raise ValueError(f"{name} must be at least {least}, got {value}")
+        ranges.at_least(self, 1, "train", "validation")
+        ranges.at_least(self, 0, "test", "seed")
+        ranges.at_least(self, 64, "image_size")
 
     @property
     def splits(self) -> list[str]:

@@ -1,9 +1,10 @@
 """What a fine-tuning run can be told."""
 
-import math
 import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from hydrarig import ranges
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,12 +23,8 @@ class SftSettings:
     alpha: float = 16.0
 
     def __post_init__(self) -> None:
-        for name in ("steps", "batch_size", "accumulate", "rank"):
-            if (value := getattr(self, name)) < 1:
-                raise ValueError(f"{name} must be at least 1, got {value}")
-        for name in ("learning_rate", "alpha"):
-            if not 0 < (value := getattr(self, name)) < math.inf:
-                raise ValueError(f"{name} must be positive, got {value}")
+        ranges.at_least(self, 1, "steps", "batch_size", "accumulate", "rank")
+        ranges.positive(self, "learning_rate", "alpha")
         if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", self.model):
             raise ValueError(
                 f"model must be a Hugging Face name such as owner/model, got {self.model!r}; "

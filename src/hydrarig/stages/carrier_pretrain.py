@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
 
-from hydrarig import Context
+from hydrarig import Context, ranges
 from hydrarig.carrier import Carrier, saved
 from hydrarig.carrier.surveys import Surveys
 from hydrarig.carrier.training import Phase, Trainer
@@ -25,11 +25,8 @@ class Shared:
     cache_megabytes: int
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if name.endswith("rate") and not value > 0:
-                raise ValueError(f"{name} must be positive, got {value}")
-            if isinstance(value, int) and value < 0:
-                raise ValueError(f"{name} must be at least 0, got {value}")
+        ranges.positive(self, *(name for name in vars(self) if name.endswith("rate")))
+        ranges.at_least(self, 0, *(name for name, v in vars(self).items() if isinstance(v, int)))
 
     def phase(self, steps: int, rate: float) -> Phase:
         return Phase(steps=steps, rate=rate, anneal=self.anneal, mirror=self.mirror)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hydrarig import Context
+from hydrarig import Context, ranges
 from hydrarig.codec import Profile
 from hydrarig.codec.profile import check_choice
 from hydrarig.codec.settings import FitSettings, Scheme
@@ -48,10 +48,7 @@ class CodecSettings:
         check_choice("arms", self.arms, (1, 2))
         if self.arms == 2 and self.scheme == "sparse_set_bpe":
             raise ValueError("arms must be 1 with sparse_set_bpe, whose streams cannot interleave")
-        for name in ("tolerance", "relative_tolerance", "task_tolerance"):
-            value = getattr(self, name)
-            if value is not None and not 0 < np.min(value) <= np.max(value) < np.inf:
-                raise ValueError(f"{name} must be positive, got {value}")
+        ranges.positive(self, "tolerance", "relative_tolerance", "task_tolerance")
         if self.tolerance is not None and self.relative_tolerance is not None:
             raise ValueError("tolerance and codec.relative_tolerance are both set; give only one")
 

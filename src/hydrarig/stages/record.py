@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from hydrarig import Context
+from hydrarig import Context, ranges
 from hydrarig.agents import base as agents
 from hydrarig.envs import play
 from hydrarig.envs.base import Env
@@ -30,16 +30,12 @@ class RecordSettings:
     score_episodes: int
 
     def __post_init__(self) -> None:
-        for name, least, most in (
-            ("episodes", 3, EPISODES),
-            ("image_size", 8, 2048),
-            ("seed", 0, STREAMS - 1),
-            ("noise", 0, 1),
-            ("max_steps", 1, 10**9),
-            ("score_episodes", 1, EPISODES),
-        ):
-            if (value := getattr(self, name)) is not None and not least <= value <= most:
-                raise ValueError(f"{name} must be between {least} and {most}, got {value}")
+        ranges.between(self, 3, EPISODES, "episodes")
+        ranges.between(self, 8, 2048, "image_size")
+        ranges.between(self, 0, STREAMS - 1, "seed")
+        ranges.between(self, 0, 1, "noise")
+        ranges.at_least(self, 1, "max_steps")
+        ranges.between(self, 1, EPISODES, "score_episodes")
 
 
 def run(

@@ -13,9 +13,10 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+from hydrarig import ranges
 from hydrarig.packs.episode import Episode
 from hydrarig.packs.problems import SPLITS, PackError
-from hydrarig.packs.seal import MAX_JSON_BYTES
+from hydrarig.packs.strict_json import MAX_JSON_BYTES
 from hydrarig.packs.writer import PackWriter
 
 ASSUMED_FPS = 20.0
@@ -46,19 +47,11 @@ class Importer(ABC):
     fps: float | None = None
 
     def __post_init__(self) -> None:
-        if self.hold_out_every < 2:
-            raise ValueError(f"hold_out_every must be at least 2, got {self.hold_out_every}")
-        check_positive(self, "fps")
+        ranges.at_least(self, 2, "hold_out_every")
+        ranges.positive(self, "fps")
 
     @abstractmethod
     def open(self, path: Path) -> AbstractContextManager[Recording]: ...
-
-
-def check_positive(settings: object, *names: str) -> None:
-    for name in names:
-        value = getattr(settings, name)
-        if value is not None and not 0 < value < float("inf"):
-            raise ValueError(f"{name} must be a positive number, got {value}")
 
 
 def assign_splits(

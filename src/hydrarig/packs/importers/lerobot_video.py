@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from hydrarig.packs.images import MAX_PIXELS
 from hydrarig.packs.importers.base import inside
@@ -22,6 +23,7 @@ class Cameras:
             n: meta.files(n) for n in self._names if meta.features[n]["dtype"] == "video"
         }
         self._current: dict[str, _Video] = {}
+        self._columns: dict[str, _Column] = {}
 
     def film(
         self, episode: int, fields: Mapping[str, Array], sources: Iterable[Path]
@@ -70,26 +72,11 @@ class Cameras:
     ) -> Iterator[bytes]:
         """Encoded images in file order. Their frame numbers are appended to `numbers`."""
         for path in sources:
-            with open_parquet(path) as file:
-                present = file.schema_arrow.names
-                if camera not in present:
-                    raise PackError(f"{path} has no column {camera}")
-                order = [name for name in ("frame_index", "index") if name in present][:1]
-                owner = [name for name in ("episode_index",) if name in present]
-                for group in range(file.num_row_groups):
-                    keys = file.read_row_group(group, owner + order, use_threads=False)
-                    values = {
-                        name: to_matrix(keys[name].combine_chunks(), name)[:, 0]
-                        for name in owner + order
-                    }
-                    rows = np.arange(file.metadata.row_group(group).num_rows)
-                    rows = rows[values["episode_index"] == episode] if owner else rows
-                    if not len(rows):
-                        continue
-                    numbers += values[order[0]][rows].tolist() if order else [0] * len(rows)
-                    pictures = file.read_row_group(group, [camera], use_threads=False)[camera]
-                    for cell in pictures.take(rows):
-                        yield self._bytes(cell.as_py())
+            if camera not in self._columns or self._columns[camera].path != path:
+                self._columns[camera] = _Column(path, camera)
+            for cells, order in self._columns[camera].rows_of(episode):
+                numbers += order
+                yield from (self._bytes(cell.as_py()) for cell in cells)
 
     def _bytes(self, cell: object) -> bytes:
         if isinstance(cell, dict):  # Hugging Face's Image: the bytes, or else a path
@@ -98,6 +85,43 @@ class Cameras:
             )
             cell = path.read_bytes() if path and path.is_file() else cell.get("bytes")
         return cell if isinstance(cell, bytes) else b""
+
+
+class _Column:
+    """One parquet file's images by episode. One row group is held at a time."""
+
+    def __init__(self, path: Path, camera: str) -> None:
+        self.path, self._camera = path, camera
+        self._held: tuple[int, pa.ChunkedArray] | None = None
+        with open_parquet(path) as file:
+            present = file.schema_arrow.names
+            if camera not in present:
+                raise PackError(f"{path} has no column {camera}")
+
+            def first_of(*names: str) -> Array | None:
+                for name in filter(present.__contains__, names):
+                    column = file.read([name], use_threads=False)[name]
+                    return to_matrix(column.combine_chunks(), name)[:, 0]
+                return None
+
+            self._owners, self._order = first_of("episode_index"), first_of("frame_index", "index")
+            sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
+        self._starts = np.cumsum([0, *sizes])
+
+    def rows_of(self, episode: int) -> Iterator[tuple[Iterator[pa.Scalar], list[float]]]:
+        """The episode's cells and their frame numbers, a row group at a time."""
+        rows = np.arange(self._starts[-1])
+        rows = rows if self._owners is None else rows[self._owners == episode]
+        groups = np.searchsorted(self._starts, rows, "right") - 1
+        for group in np.unique(groups).tolist():
+            if not self._held or self._held[0] != group:
+                self._held = None
+                with open_parquet(self.path) as file:
+                    table = file.read_row_group(group, [self._camera], use_threads=False)
+                self._held = group, table[self._camera]
+            own = rows[groups == group]
+            cells = map(self._held[1].__getitem__, (own - self._starts[group]).tolist())
+            yield cells, [0] * len(own) if self._order is None else self._order[own].tolist()
 
 
 class _Video:

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from hydrarig import ranges
 from hydrarig.packs.images import open_image
-from hydrarig.packs.importers.base import Importer, Names, check_positive, select
+from hydrarig.packs.importers.base import Importer, Names, select
+from hydrarig.packs.parallel import in_parallel
 from hydrarig.packs.problems import PackError
 from hydrarig.packs.shards import Array
 
@@ -24,7 +27,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
         return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +40,7 @@ class VideoImporter(Importer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_positive(self, "image_size")
+        ranges.positive(self, "image_size")
 
     def cameras(self, available: Sequence[str]) -> list[str]:
         if self.video is True and not available:
@@ -47,16 +50,23 @@ class VideoImporter(Importer):
         return select("video", self.video, available)
 
     def film(self, pictures: Iterable[Array | bytes], where: str) -> Array:
-        """uint8 [T, H, W, 3] from arrays or encoded images, shrunk one at a time."""
-        frames: list[Array] = []
-        for picture in pictures:
+        """uint8 [T, H, W, 3] from arrays or encoded images, a few of which are held at a time."""
+
+        def shrink(numbered: tuple[int, Array | bytes]) -> Array:
+            number, picture = numbered
             try:
                 encoded = isinstance(picture, bytes)
                 image = to_rgb(open_image(picture) if encoded else Image.fromarray(picture))  # type: ignore[arg-type]
             except PackError as error:
-                raise PackError(f"{where}, frame {len(frames)} {error}") from error
+                raise PackError(f"{where}, frame {number} {error}") from error
             size = shrunk(image.size, self.image_size)
-            frames.append(np.asarray(image.resize(size, Image.Resampling.BOX)))
+            return np.asarray(image.resize(size, Image.Resampling.BOX))
+
+        shape: Any = getattr(pictures, "shape", ())
+        if shape[3:] == (3,) and shrunk(shape[1:3], self.image_size) == shape[1:3]:
+            frames = list(np.asarray(pictures))  # one read, where each frame's would cost more
+        else:
+            frames = in_parallel(shrink, enumerate(pictures))
         if len({frame.shape for frame in frames}) != 1:
             raise PackError(f"{where} has no frames, or frames of different sizes")
         return np.stack(frames)[:, :: -1 if self.flip else 1]

@@ -5,23 +5,25 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 
+from hydrarig import ranges
 from hydrarig.frames import Frames, SurveyLayout
 from hydrarig.packs.episode import Episode
 from hydrarig.packs.importers.base import (
     Importer,
     Recording,
-    check_positive,
     natural,
     need_folder,
     read_text,
     unsplit,
 )
 from hydrarig.packs.importers.views import View, load_view, rays
+from hydrarig.packs.parallel import in_parallel
 from hydrarig.packs.problems import PackError
 from hydrarig.packs.shards import Array
 
@@ -52,7 +54,7 @@ class SceneImporter(Importer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_positive(self, "stride", "image_size", "depth_scale", "pose_scale")
+        ranges.positive(self, "stride", "image_size", "depth_scale", "pose_scale")
 
     @abstractmethod
     def takes(self, root: Path, folder: Path) -> list[Take]: ...
@@ -103,7 +105,8 @@ class SceneImporter(Importer):
 
     def frames(self, views: Sequence[View], longest: int | None) -> Frames:
         distinct = {view.colour: view for view in views}
-        loaded = {key: load_view(view, longest, self.depth_scale) for key, view in distinct.items()}
+        load = partial(load_view, longest=longest, depth_scale=self.depth_scale)
+        loaded = dict(zip(distinct, in_parallel(load, distinct.values())))
         rgb, depth, lens = zip(*(loaded[view.colour] for view in views))
         if odd := [view.colour for view, d in zip(views, depth) if d.shape != depth[0].shape]:
             raise PackError(f"{odd[0]} is not the size of {views[0].colour}")

@@ -120,7 +120,7 @@ def load_view(view: View, longest: int | None, depth_scale: float) -> tuple[Arra
         height, width = plane.shape
         _check_aspect(path, (width, height), image.size)
         rows = (down * height).astype(int).clip(0, height - 1)
-        return plane[rows, (across * width).astype(int).clip(0, width - 1)] * covered
+        return np.where(covered, plane[rows, (across * width).astype(int).clip(0, width - 1)], 0)
 
     if view.lens.distorts:
         from scipy.ndimage import map_coordinates
@@ -133,7 +133,9 @@ def load_view(view: View, longest: int | None, depth_scale: float) -> tuple[Arra
         rgb = np.asarray(image.resize(size, Image.Resampling.BOX))
     depth = np.zeros(size[::-1])
     if view.depth is not None:
-        depth = nearest(_stored_depth(view.depth), view.depth) * depth_scale
+        stored = nearest(_stored_depth(view.depth), view.depth)
+        unknown = np.inf if view.depth.suffix == ".npy" else 65535
+        depth = np.where((stored > 0) & (stored < unknown), stored, 0) * depth_scale
         depth *= np.linalg.norm(directions, axis=-1)
     if view.mask is not None:
         depth *= nearest(np.asarray(picture(view.mask).convert("L")) > 0, view.mask)
@@ -146,7 +148,7 @@ def _check_aspect(path: Path, size: tuple[int, int], wanted: tuple[int, int]) ->
 
 
 def _stored_depth(path: Path) -> Array:
-    """[H, W] in the file's own unit; 0 where unknown."""
+    """[H, W] in the file's own unit."""
     if path.suffix == ".npy":
         try:
             depth = np.load(path, mmap_mode="r").astype(np.float32).squeeze()
@@ -156,7 +158,6 @@ def _stored_depth(path: Path) -> Array:
         depth = np.asarray(picture(path))
         if depth.itemsize == 1:
             raise PackError(f"{path} is an 8-bit picture, but depth must be a 16-bit PNG")
-        depth = np.where(depth == 65535, 0, depth)
     if depth.ndim != 2:
         raise PackError(f"{path} must have one channel, got shape {depth.shape}")
-    return np.where(np.isfinite(depth) & (depth > 0), depth, 0)
+    return depth

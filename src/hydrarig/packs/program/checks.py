@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hydrarig.packs.parallel import in_parallel
 from hydrarig.packs.problems import SPLITS, Claim, PackError, Problem, find_leaks
 from hydrarig.packs.program import labels
 from hydrarig.packs.program.rows import (
@@ -17,7 +18,8 @@ from hydrarig.packs.program.rows import (
     pairing_faults,
     shape_faults,
 )
-from hydrarig.packs.seal import MANIFEST, check_files, in_parallel, read_json
+from hydrarig.packs.seal import MANIFEST, check_files
+from hydrarig.packs.strict_json import read_json
 
 MAX_FRAME_BYTES = 256 << 20
 

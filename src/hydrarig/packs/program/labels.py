@@ -6,7 +6,8 @@ from typing import Any
 from hydrarig.packs.problems import PackError
 from hydrarig.packs.program.legacy import check_migration
 from hydrarig.packs.program.rows import Row
-from hydrarig.packs.seal import canonical_digest, is_digest, parse_json
+from hydrarig.packs.seal import canonical_digest, is_digest
+from hydrarig.packs.strict_json import parse_json
 
 SCENE = "deterministic_scene_ground_truth"
 LEGACY = "deterministic_legacy_migration"

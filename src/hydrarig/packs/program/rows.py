@@ -8,7 +8,8 @@ from PIL import Image
 
 from hydrarig.packs.images import open_image
 from hydrarig.packs.problems import SPLITS, PackError
-from hydrarig.packs.seal import is_digest, parse_json
+from hydrarig.packs.seal import is_digest
+from hydrarig.packs.strict_json import parse_json
 
 SCHEMA = "tancho-observation-program-sft-pack-1.0"
 SPLIT_COUNTS = dict(zip(SPLITS, ("training_samples", "validation_samples", "test_samples")))

@@ -16,7 +16,8 @@ from hydrarig.packs.problems import SPLITS, PackError
 from hydrarig.packs.program import labels
 from hydrarig.packs.program.checks import check_program
 from hydrarig.packs.program.rows import SCHEMA, SPLIT_COUNTS, VALUE_COUNTS, shape_faults, turns
-from hydrarig.packs.seal import MANIFEST, canonical_digest, read_json, render_manifest, seal
+from hydrarig.packs.seal import MANIFEST, canonical_digest, render_manifest, seal
+from hydrarig.packs.strict_json import read_json
 
 
 @dataclass(frozen=True, kw_only=True)
