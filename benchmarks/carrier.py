@@ -146,7 +146,8 @@ def stream() -> dict:
     for _ in range(50):
         began = time.process_time()
         with torch.no_grad():
-            carrier.features(SceneStream(carrier, frames, table.bounds, [Action.ALL] * 8).state)
+            state = SceneStream(carrier, frames, table.bounds, [Action.ALL] * 8).state
+            next(carrier.features([state]))
         times.append(1e3 * (time.process_time() - began))
     return report | {"tabletop scene": {"cpu_ms": np.median(times)}}
 

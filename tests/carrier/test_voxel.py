@@ -51,6 +51,16 @@ def test_off_and_queries_leave_no_trace(film, bounds, boxed):
     assert all(map(torch.equal, model.scene(frames), model.scene(frames[:12])))
 
 
+@pytest.mark.parametrize("boxed", [True, False])
+def test_scenes_computed_together_equal_those_computed_alone(film, bounds, boxed):
+    carrier, surveys = VoxelCarrier(voxels=40_000), [film(seed) for seed in range(4)]
+    torch.nn.init.normal_(carrier.network.head.weight, std=0.1)
+    model = deployed("COMPLETE", bounds.tolist() if boxed else None, carrier)
+    assert 1 < carrier.scenes_at_once < len(surveys)
+    alone = list(map(model.scene, surveys))
+    torch.testing.assert_close(list(model.scenes(surveys)), alone, atol=1e-3, rtol=0)
+
+
 def test_each_action_writes_its_own_part(film, bounds):
     frames, carrier = film(0), VoxelCarrier(voxels=512)
     start = carrier.unroll(frames[:4], (), bounds)

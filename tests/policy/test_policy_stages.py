@@ -65,6 +65,34 @@ def episodes(run):
     return json.loads((run["paths"]["evaluate"] / "results.json").read_text())["episodes"]
 
 
+WRAPPER = """
+from hydrarig.codec import fit_codec, load_codec
+
+class Announced:
+    def __init__(self, codec):
+        self.codec = codec
+
+    def __getattr__(self, name):
+        print("asked for", name)
+        return getattr(self.codec, name)
+
+def fit(episodes, **options):
+    return Announced(fit_codec(episodes, **options))
+
+def load(folder):
+    return Announced(load_codec(folder))
+"""
+
+
+def test_a_users_own_codec_serves_every_stage(module_rig, run):
+    (module_rig.folder / "mine.py").write_text(WRAPPER)
+    (point,) = module_rig(*SMOKE, "codec.fit._target_=mine.fit", "codec.load._target_=mine.load")
+    assert point["metrics"] == run["metrics"]
+    logs = {s["name"]: (module_rig.folder / s["path"] / "log").read_text() for s in point["stages"]}
+    for stage, member in (("codec", "score"), ("policy", "encode"), ("evaluate", "decode")):
+        assert f"asked for {member}" in logs[stage]
+
+
 def test_evaluation_is_on_unseen_seeds_and_leaves_results_and_a_film(run):
     pack = EpisodePack(run["paths"]["data"] / "pack", purpose="evaluation")
     seen = {

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import torch
 
@@ -25,10 +27,11 @@ def test_the_finder_is_exact_where_it_can_be_though_most_scenes_mislead():
     goals[:, 2] = 0.5
     finder, (features, points) = GoalFinder(3, 3), voxels(scenes)
     finder.fit(features, points, goals)
+    nearness = finder.nearness(points, goals)
 
     def loss(step):
         some = slice(step % 10, None, 10)
-        return finder.loss(features[some], points[some], goals[some])
+        return finder.loss(features[some], points[some], goals[some], nearness[some])
 
     lesson = Lesson("goal", loss, finder.parameters(), steps=150, rate=0.03)
     for step in range(lesson.steps):
@@ -43,7 +46,7 @@ def test_landmarks_follow_the_thing_that_foretells_the_outcome():
     scenes, centres = blobs(60)
     landmarks, outcomes = Landmarks(3), np.sin(4 * centres[:, 2, :2].numpy())
     percepts = landmarks.fit(
-        scenes.__getitem__, np.empty((60, 0)), outcomes, np.random.default_rng(0)
+        partial(map, scenes.__getitem__), np.empty((60, 0)), outcomes, np.random.default_rng(0)
     )
     torch.testing.assert_close(landmarks(*voxels(scenes)), percepts, atol=1e-3, rtol=0)
     unseen, centres = blobs(30, seed=1)
@@ -56,4 +59,4 @@ def test_a_scene_that_adds_nothing_to_the_state_is_ignored():
     (scenes, centres), rng = blobs(40), np.random.default_rng(0)
     starts = centres[:, 0].numpy()
     outcomes = np.hstack([starts, rng.normal(size=(40, 20))])
-    assert not Landmarks(3).fit(scenes.__getitem__, starts, outcomes, rng).any()
+    assert not Landmarks(3).fit(partial(map, scenes.__getitem__), starts, outcomes, rng).any()

@@ -15,4 +15,6 @@ codec:
   vocab_size: 256
 
 policy:
+  steps: 600
   goal: [0, 1, 2] # the tool's position
+  goal_scenes: 32

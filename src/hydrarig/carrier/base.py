@@ -1,7 +1,7 @@
 """What every carrier implements, and the online interface built on it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from hydrarig.carrier.geometry import Floats
+from hydrarig.carrier.geometry import Box, Floats
 from hydrarig.carrier.loss import Loss, rendering_loss, target_of
 from hydrarig.carrier.render import Measurements, Rays, Scene, render
 from hydrarig.carrier.schedule import Action
@@ -64,11 +64,16 @@ class Carrier(nn.Module, ABC):
         target = target_of(queries, index)
         return [rendering_loss(scene, Rays.cast(scene.box, *camera), target) for scene in scenes]
 
-    def features(self, state: Any) -> tuple[Tensor, Scene]:
-        """What a policy reads, [C, Z, Y, X]: opaque colour and opacity; and the scene."""
-        scene = self.build(state)
-        opacity = scene.opacity()[None]
-        return torch.cat([scene.colour * opacity, opacity]), scene
+    @property
+    def scenes_at_once(self) -> int:
+        """How many states `features` is best given together."""
+        return 1
+
+    def features(self, states: Sequence[Any]) -> Iterator[tuple[Tensor, Box]]:
+        """What a policy reads of each state, [C, Z, Y, X]: opaque colour and opacity."""
+        for scene in map(self.build, states):
+            opacity = scene.opacity()[None]
+            yield torch.cat([scene.colour * opacity, opacity]), scene.box
 
     def config(self) -> dict[str, Any]:
         return {"class": type(self).__name__} | {
@@ -78,11 +83,6 @@ class Carrier(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
-
-    def require(self, least: int, *names: str) -> None:
-        for name in names:
-            if np.min(value := getattr(self, name)) < least:
-                raise ValueError(f"{name} must be at least {least}, got {value}")
 
 
 class SceneStream:

@@ -1,8 +1,9 @@
 """A trained carrier, frozen, as a policy or a user runs it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,12 +28,20 @@ class Deployed:
 
     def scene(self, frames: Frames) -> SceneVolume:
         """Feed a survey's warm-up and stream under the trained schedule; queries are not read."""
+        return next(self.scenes([frames]))
+
+    def scenes(self, surveys: Iterable[Frames]) -> Iterator[SceneVolume]:
+        """`scene` of each survey, faster for being computed several at a time."""
+        states = map(self._observe, surveys)
+        while batch := list(islice(states, self.carrier.scenes_at_once)):
+            for features, box in self.carrier.features(batch):
+                yield SceneVolume(features, torch.from_numpy(box.world_centres()).to(features))
+
+    def _observe(self, frames: Frames) -> Any:
         observed = self.card.warmup + len(self.trajectory)
         if len(frames) < observed:
             raise ValueError(f"the carrier observes {observed} frames, but got {len(frames)}")
-        stream = SceneStream(self.carrier, frames[:observed], self.bounds, self.trajectory)
-        features, scene = self.carrier.features(stream.state)
-        return SceneVolume(features, torch.from_numpy(scene.box.world_centres()).to(features))
+        return SceneStream(self.carrier, frames[:observed], self.bounds, self.trajectory).state
 
     def stream(self, warmup: Frames) -> SceneStream:
         """Start on a scene whose frames will arrive one by one."""

@@ -33,8 +33,7 @@ class Box:
 
     def centres(self) -> Floats:
         """Voxel centres in the box's coordinates, [3, Z * Y * X]."""
-        cells = np.indices(self.grid, np.float32).reshape(3, -1)[::-1]
-        return self.low[:, None] + (cells + 0.5) * self.spacing[:, None]
+        return self.low[:, None] + (cell_grid(self.grid) + 0.5) * self.spacing[:, None]
 
     def world_centres(self) -> Floats:
         """Voxel centres in world coordinates, [Z, Y, X, 3]."""
@@ -49,6 +48,12 @@ class Box:
 def transform(matrix: Any, points: Any) -> Any:
     """Apply matrices [..., 4, 4] to points [3, N], giving [..., 3, N]; arrays or tensors."""
     return matrix[..., :3, :3] @ points + matrix[..., :3, 3:]
+
+
+@functools.lru_cache(maxsize=2)
+def cell_grid(grid: tuple[int, int, int]) -> Floats:
+    """(x, y, z) for each voxel of a grid of (Z, Y, X), [3, V]. Shared: do not write to it."""
+    return np.indices(grid, np.float32).reshape(3, -1)[::-1].copy()
 
 
 @functools.lru_cache(maxsize=4)

@@ -1,6 +1,6 @@
 """The voxel carrier: per-voxel memory of RGB-D evidence, a gate that forgets, and a 3D U-Net."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from hydrarig import ranges
 from hydrarig.carrier import gate
 from hydrarig.carrier.base import Carrier
 from hydrarig.carrier.evidence import CHANNELS, COLOUR, DISTANCE, SURFACE, WEIGHT, measure
@@ -26,6 +27,8 @@ MAX_VOXELS = 256**3
 # surface, so density starts that far ahead of it.
 SHARPNESS, LEAD = 40.0, 0.11
 HIDDEN_WEIGHT = 0.1
+VOXELS_AT_ONCE = 2**17
+Grid = tuple[int, int, int]
 
 
 class Memory(NamedTuple):
@@ -57,13 +60,13 @@ class GatedWriter(nn.Module):
         learning = torch.is_grad_enabled() and any(t.requires_grad for t in (*rule, *memory))
         if evidence.is_cpu and self.out.dtype == torch.float32 and not learning:
             given = [tensor.detach().numpy() for tensor in (*memory, evidence, *rule)]
-            forget = torch.from_numpy(gate.logits(*given)).sigmoid_()
-            return Memory(*map(torch.from_numpy, gate.blend(*given[:3], forget.numpy())))
+            given[3:] = [torch.from_numpy(gate.logits(*given)).sigmoid_().numpy()]
+            return Memory(*map(torch.from_numpy, gate.blend(*given)))
         change, offered = evidence[:WEIGHT] - memory.values, evidence[WEIGHT]
         with torch.no_grad():
             size = change.abs()
             conflict = size[DISTANCE], size[COLOUR].sum(0), size[SURFACE]
-            context = evidence[DISTANCE], memory.values[DISTANCE], offered, _known(memory)[0]
+            context = evidence[DISTANCE], memory.values[DISTANCE], offered, _known(memory.weight)
             clues = torch.stack([*conflict, *context, torch.ones_like(offered)])
         hidden = (self.hidden.weight @ clues).relu_()
         forget = torch.addmm(self.direct[None] @ clues, self.out[None], hidden)[0].sigmoid()
@@ -92,28 +95,30 @@ class Completer(nn.Module):
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 
-    def sketch(self, memories: Sequence[Memory], grid: tuple[int, int, int]) -> Tensor:
+    def sketch(self, memories: Sequence[Memory], grid: Grid) -> Tensor:
         """A coarse code of each memory's cells and their surroundings, [T, Z/4, Y/4, X/4, CODE]."""
-        cells = torch.stack([pool(_inputs(memory, grid), CELL) for memory in memories])
+        cells = torch.cat([pool(part, CELL) for part in _inputs(memories, grid)], 1)
         return convolve(F.silu(self.sketch_in(cells.movedim(1, -1))), self.sketch_out)
 
-    def forward(self, memory: Memory, completion: Tensor, grid: tuple[int, int, int]) -> Tensor:
-        """Each voxel's guessed distance, log confidence and colour logits, [5, V]."""
-        cells = fold(_inputs(memory, grid).movedim(0, -1), 2)
-        axes = (torch.linspace(-1, 1, side, device=cells.device) for side in cells.shape[:3])
-        places = torch.stack(torch.meshgrid(*axes, indexing="ij"), -1)
+    def forward(self, memories: Sequence[Memory], completions: Tensor, grid: Grid) -> Tensor:
+        """Each voxel's guessed distance, log confidence and colour logits, [B, 5, V]."""
+        cells = fold(torch.cat(_inputs(memories, grid), 1).movedim(1, -1), 2)
+        axes = (torch.linspace(-1, 1, side, device=cells.device) for side in cells.shape[1:4])
+        places = torch.stack(torch.meshgrid(*axes, indexing="ij"), -1).expand(*cells.shape[:4], 3)
         fine = self.encoder(self.enter(torch.cat([cells, places], -1)))
-        coarse = self.middle(self.down(torch.cat([fold(fine, 2), completion], -1)))
+        coarse = self.middle(self.down(torch.cat([fold(fine, 2), completions], -1)))
         fine = self.decoder(fine + unfold(self.up(coarse), 2))
-        return unfold(self.head(fine), 2).flatten(0, 2).T.contiguous()
+        return unfold(self.head(fine), 2).flatten(1, 3).mT.contiguous()
 
 
-def _known(memory: Memory) -> Tensor:
-    return (memory.weight / (0.5 + memory.weight))[None]
+def _inputs(memories: Sequence[Memory], grid: Grid) -> tuple[Tensor, Tensor]:
+    """Values [B, 5, Z, Y, X], and how well each is known, [B, 1, Z, Y, X]."""
+    values, weight = (torch.stack(part).unflatten(-1, grid) for part in zip(*memories))
+    return values, _known(weight)[:, None]
 
 
-def _inputs(memory: Memory, grid: tuple[int, int, int]) -> Tensor:
-    return torch.cat([memory.values, _known(memory)]).unflatten(1, grid)
+def _known(weight: Tensor) -> Tensor:
+    return weight / (0.5 + weight)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -134,11 +139,9 @@ class VoxelCarrier(Carrier):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require(CELL**3, "voxels")
-        self.require(1, "width", "blocks", "cache")
-        self.require(2, "samples")
-        if self.voxels > MAX_VOXELS:
-            raise ValueError(f"voxels must be at most {MAX_VOXELS}, got {self.voxels}")
+        ranges.between(self, CELL**3, MAX_VOXELS, "voxels")
+        ranges.at_least(self, 1, "width", "blocks", "cache")
+        ranges.at_least(self, 2, "samples")
         self.network = Completer(self.width, self.blocks)
         self.writer: GatedWriter = GatedWriter()
 
@@ -180,9 +183,15 @@ class VoxelCarrier(Carrier):
         return state
 
     def build(self, state: VoxelState) -> Scene:
+        return self._build([state], [self._recall(state)])[0]
+
+    def _build(self, states: Sequence[VoxelState], memories: Sequence[Memory]) -> list[Scene]:
+        completions = torch.stack([state.completion for state in states])
+        guesses = self.network(memories, completions, states[0].box.grid)
+        return list(map(self._blend, (state.box for state in states), memories, guesses))
+
+    def _blend(self, box: Box, memory: Memory, guess: Tensor) -> Scene:
         """Evidence and the network's guess, each weighted by its confidence."""
-        box, memory = state.box, self._recall(state)
-        guess = self.network(memory, state.completion, box.grid)
         confidence = 0.2 * guess[1].clamp(-8, 8).exp()
         total = memory.weight + confidence
         share = memory.weight / total
@@ -215,10 +224,16 @@ class VoxelCarrier(Carrier):
             losses.append(Loss(total + shape, terms | {"shape": shape.item()}))
         return losses
 
-    def features(self, state: VoxelState) -> tuple[Tensor, Scene]:
+    @property
+    def scenes_at_once(self) -> int:
+        return max(1, VOXELS_AT_ONCE // self.voxels)
+
+    def features(self, states: Sequence[VoxelState]) -> Iterator[tuple[Tensor, Box]]:
         """Colour at observed surfaces (3), those surfaces (1), and the completed opacity (1)."""
-        scene, values = self.build(state), self._recall(state).values.unflatten(1, state.box.grid)
-        return torch.cat([values[COLOUR], values[SURFACE][None], scene.opacity()[None]]), scene
+        memories = list(map(self._recall, states))
+        for memory, scene in zip(memories, self._build(states, memories)):
+            values, opacity = memory.values.unflatten(1, scene.box.grid), scene.opacity()
+            yield torch.cat([values[COLOUR], values[SURFACE][None], opacity[None]]), scene.box
 
     def _evidence(self, frames: Frames, box: Box) -> Tensor:
         return torch.from_numpy(measure(frames, box)).to(self.device)

@@ -6,6 +6,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Sequence
+from functools import cache
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import resolve_name, spec_from_file_location
@@ -22,6 +23,11 @@ from hydrarig.engine.syntax import absolute
 _WRITING = os.O_WRONLY | os.O_RDWR
 
 
+@cache
+def compiled(text: str, path: str) -> CodeType:
+    return compile(text, path, "exec", dont_inherit=True)
+
+
 class _TextLoader(SourceFileLoader):
     """Never uses a .pyc, which misses an edit that keeps the size within the same second."""
 
@@ -34,7 +40,7 @@ class _TextLoader(SourceFileLoader):
         return self._text
 
     def get_code(self, fullname: str) -> CodeType:
-        return compile(self._text, self.path, "exec", dont_inherit=True)
+        return compiled(self._text, self.path)
 
 
 class FrozenCode(MetaPathFinder):

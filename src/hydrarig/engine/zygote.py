@@ -13,6 +13,7 @@ import signal
 import sys
 import traceback
 import warnings
+from collections import Counter
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -20,6 +21,7 @@ from typing import Any, NoReturn
 
 from hydrarig.engine.disk import Json
 from hydrarig.engine.errors import Stopped, summarise
+from hydrarig.engine.frozen import compiled
 from hydrarig.engine.placement import STOP_SIGNALS
 from hydrarig.engine.plan import Node
 from hydrarig.engine.store import Store
@@ -30,6 +32,7 @@ class Zygote:
     def __init__(self, events: int) -> None:
         self._events = events
         self._workers: dict[int, str] = {}
+        self._uses: Counter[str] = Counter()
         os.set_inheritable(events, False)
 
     def serve(self) -> None:
@@ -77,6 +80,8 @@ class Zygote:
         if "numba" in request["preload"]:
             with suppress(Exception):  # its first kernel, even a cached one, would load these
                 import_module("numba.core.registry").cpu_target.target_context.refresh()
+        if "node" in request:
+            self._compile(Store(Path(request["store"])), request["node"]["source"])
         gc.freeze()  # or each worker's first collection would copy every page
         gc.enable()
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
@@ -85,6 +90,16 @@ class Zygote:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         self._workers[pid] = request["name"]
         self._send(request["name"], pid=pid)
+
+    def _compile(self, store: Store, digest: str) -> None:
+        """Once a second job uses the same source, compile it here for all that follow."""
+        self._uses[digest] += 1
+        if self._uses[digest] == 2:
+            # A worker meets the same errors, and logs them.
+            with suppress(Exception), warnings.catch_warnings(action="error"):
+                for source in store.thaw(digest).sources.values():
+                    if source.text and source.path:
+                        compiled(source.text, source.path)
 
     def _work(self, request: Json) -> NoReturn:
         name = request["name"]

@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+from hydrarig import ranges
 from hydrarig.carrier.deploy import SceneVolume
 from hydrarig.codec import ActionCodec
 from hydrarig.policy.demonstrations import Demonstrations, Floats, Situation
@@ -33,11 +34,9 @@ class PolicySettings:
     goal_scenes: int = 64
 
     def __post_init__(self) -> None:
-        for name, least in (("steps", 0), ("batch_size", 1), ("width", 1), ("goal_scenes", 1)):
-            if (value := getattr(self, name)) < least:
-                raise ValueError(f"{name} must be at least {least}, got {value}")
-        if not 0 < self.learning_rate < float("inf"):
-            raise ValueError(f"learning_rate must be positive, got {self.learning_rate}")
+        ranges.at_least(self, 0, "steps")
+        ranges.at_least(self, 1, "batch_size", "width", "goal_scenes")
+        ranges.positive(self, "learning_rate")
         if self.goal and (len(set(self.goal)) < max(3, len(self.goal)) or min(self.goal) < 0):
             raise ValueError(
                 "goal must be empty or list distinct state indices, starting with a world x, y "

@@ -73,7 +73,7 @@ def load(
         carrier = carrier or _built_in("carrier", manifest["carrier"], Carrier)
         deployed = deploy.load(carrier, folder / "carrier", device)
     policy = load_policy(model, folder / "policy", codec, device)
-    return Controller(policy, deployed.scene if deployed else None, manifest["execute"])
+    return Controller(policy, deployed.scenes if deployed else None, manifest["execute"])
 
 
 def _built_in(role: str, config: Mapping[str, Any], base: type) -> Callable[..., Any]:

@@ -25,12 +25,12 @@ class Controller:
     def needs_survey(self) -> bool:
         return self._sight is not None
 
-    def perceive(self, frames: Frames | None) -> Floats:
+    def _perceive(self, surveys: list[Frames | None]) -> Floats:
         if self._sight is None:
-            return np.empty(0, np.float32)
-        if frames is None:
+            return np.empty((len(surveys), 0), np.float32)
+        if len(given := [frames for frames in surveys if frames is not None]) < len(surveys):
             raise ValueError("this policy was trained with a carrier, so it needs a survey")
-        return self.policy.perceive(self._sight(frames))
+        return np.array([self.policy.perceive(scene) for scene in self._sight(given)])
 
     def reset(
         self, previous: ArrayLike, survey: Frames | list[Frames | None] | None = None
@@ -40,7 +40,7 @@ class Controller:
         surveys = survey if isinstance(survey, list) else [survey] * len(previous)
         if len(surveys) != len(previous):
             raise ValueError(f"got {len(surveys)} surveys for {len(previous)} episodes")
-        self._percept = np.array([self.perceive(frames) for frames in surveys])
+        self._percept = self._perceive(surveys)
         self._past = np.stack([previous, previous], axis=1)
         self._queue: list[Floats] = []
 

@@ -1,6 +1,6 @@
 """Episodes as one table of steps, from which chunks of actions are cut."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from hydrarig.packs.episodes import Episode
 
 Floats = NDArray[np.floating]
 Indices = NDArray[np.intp]
-Sight = Callable[[Frames], SceneVolume]
+Sight = Callable[[Iterable[Frames]], Iterator[SceneVolume]]
 
 
 class Situation(NamedTuple):
@@ -77,11 +77,17 @@ class Demonstrations:
         return np.concatenate(states)
 
     def scene(self, index: int) -> SceneVolume:
+        return next(self.scenes([index]))
+
+    def scenes(self, indices: Iterable[int]) -> Iterator[SceneVolume]:
         assert self._sight is not None
+        return self._sight(map(self._survey, indices))
+
+    def _survey(self, index: int) -> Frames:
         episode = self._episodes[index]
         if (frames := episode.frames) is None:
             raise ValueError(f"episode {episode.id} has no camera frames: use carrier=none")
-        return self._sight(frames)
+        return frames
 
     def situation(self, steps: Indices, percept: Floats) -> Situation:
         owner, back = self.owner[steps], steps[:, None] - (2, 1)

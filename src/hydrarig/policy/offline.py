@@ -20,7 +20,7 @@ def score_chunks(policy: Policy, data: Demonstrations, steps: Indices) -> list[R
     episodes, which = np.unique(data.owner[steps], return_inverse=True)
     percepts = np.empty((len(episodes), 0))
     if policy.sizes.scene_channels:
-        percepts = np.array([policy.perceive(data.scene(index)) for index in episodes])
+        percepts = np.array([policy.perceive(scene) for scene in data.scenes(episodes)])
     situation = data.situation(steps, percepts[which])
     chunks, happened = data.chunks(steps)
     codec, boundary = policy.codec, situation.boundary(policy.codec)

@@ -3,7 +3,7 @@
 Both take features [B, N, C] of N voxels, and the voxels' world positions [B, N, 3].
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -46,20 +46,20 @@ class Landmarks(nn.Module):
 
     def fit(
         self,
-        scene: Callable[[int], SceneVolume],
+        scenes: Callable[[range], Iterable[SceneVolume]],
         starts: Floats,
         outcomes: Floats,
         rng: np.random.Generator,
     ) -> Tensor:
         """Keep what tells more of `outcomes` [E, K] than the first states [E, S] do; return
         what `forward` then says of each of the E scenes."""
-        sample = voxels([scene(index) for index in range(min(8, len(outcomes)))])[0].flatten(0, 1)
+        sample = voxels(list(scenes(range(min(8, len(outcomes))))))[0].flatten(0, 1)
         variance, axes = torch.linalg.eigh(torch.atleast_2d(sample.T.double().cov()))
         whiten = axes / (variance + 1e-6 * variance.max() + 1e-12).sqrt()
         draws = torch.from_numpy(rng.normal(size=(CANDIDATES, len(axes))))
         directions = (draws.to(whiten) @ whiten.T).float()
         places = torch.cat(
-            [_soft_argmax(directions, *voxels([scene(i)])) for i in range(len(outcomes))]
+            [_soft_argmax(directions, *voxels([scene])) for scene in scenes(range(len(outcomes)))]
         )
         chosen = _foretelling(places.double().cpu().numpy(), starts, outcomes)
         self.kept[: len(chosen)] = 1
@@ -150,12 +150,16 @@ class GoalFinder(nn.Module):
         rest = (logits.where(near_mode, -torch.inf).softmax(-1) * self.levels).sum(-1)
         return torch.cat([torch.lerp(self.mean_point, point, self.varies), rest], dim=1)
 
-    def loss(self, features: Tensor, points: Tensor, goals: Tensor) -> Tensor:
+    def nearness(self, points: Tensor, goals: Tensor) -> Tensor:
+        """How well each voxel would do as its scene's goal, in (0, 1]; [B, N]."""
+        distance = ((points - goals[:, None, :3]) * (self.varies / self.voxel)).square().sum(-1)
+        return (-distance.clamp(max=60) / 2).exp()
+
+    def loss(self, features: Tensor, points: Tensor, goals: Tensor, nearness: Tensor) -> Tensor:
         heat, point, logits = self._look(features, points)
         scale = self.varies / self.voxel
-        distance = ((points - goals[:, None, :3]) * scale).square().sum(-1)
         # The floor stops scenes that cannot show their goal from blurring the map.
-        likelihood = (heat.softmax(-1) * (-distance.clamp(max=60) / 2).exp()).sum(-1) + 0.01
+        likelihood = (heat.softmax(-1) * nearness).sum(-1) + 0.01
         miss = ((point - goals[:, :3]) * scale).norm(dim=-1)
         spacing = (self.levels[:, 1:2] - self.levels[:, :1]).clamp(min=1e-6)
         labels = (-((goals[:, 3:, None] - self.levels) / spacing).square() / 2).softmax(-1)
@@ -169,7 +173,7 @@ class GoalFinder(nn.Module):
         rows = torch.arange(len(heat), device=heat.device)[:, None]
         peak = points[rows, heat.argmax(-1, keepdim=True)]
         distance = (points - peak).square().sum(-1)
-        near = distance.topk(min(NEIGHBOURS, heat.shape[1]), largest=False).indices
+        near = distance.topk(min(NEIGHBOURS, heat.shape[1]), largest=False, sorted=False).indices
         weights = self.maps(self.features(features[rows, near])).mT.softmax(-1)
         place = points[rows, near]
         centre = weights[:, :1] @ place

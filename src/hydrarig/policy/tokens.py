@@ -19,6 +19,7 @@ from hydrarig.policy.speller import Decisions, Speller
 
 SCENES_PER_STEP = 8
 FIT_STEPS = 8192  # drawn to standardise inputs and outputs
+BLOCK_CELLS = 2**17  # of actions; cutting small batches one by one costs as much as learning
 # Tokenising costs more than learning, so each pool of chunks serves several steps.
 POOL_STEPS, POOL_CHUNKS, POOL_CELLS, POOL_DECISIONS = 128, 2048, 2**19, 8192
 
@@ -49,17 +50,17 @@ class TokenPolicy(Policy):
         self.planner = nn.Linear(width, outputs)
         self.speller = Speller(codec, width, width)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def perceive(self, scene: SceneVolume) -> Floats:
         assert self.readout is not None
         return self.readout(*voxels([scene]))[0].cpu().numpy()
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def tokens(self, situation: Situation) -> list[list[int]]:
         plan, context = self._plan(situation)
         return self.speller.spell(plan, situation, context)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def surprise(self, situation: Situation, rows: list[list[int]]) -> NDArray[np.float64]:
         plan, context = self._plan(situation)
         nats = np.zeros(len(rows))
@@ -78,18 +79,18 @@ class TokenPolicy(Policy):
     def _origin(self, situation: Situation) -> Floats:
         return situation.previous[:, None] * self.settings.relative
 
-    def _think(self, situation: Situation) -> Tensor:
+    def _inputs(self, situation: Situation) -> Tensor:
         known, percept = self.known(self._known(situation)), self._tensor(situation.percept)
         if self.goal:
             goal = (percept - self.known.mean[self.goal]) / self.known.spread[self.goal]
             gap = goal - known[:, self.goal]
             # The second view of the gap magnifies its last few per cent.
             percept = torch.cat([goal, gap, (10 * gap).asinh() / 2], dim=1)
-        return self.trunk(torch.cat([known, percept], dim=1))
+        return torch.cat([known, percept], dim=1)
 
     def _plan(self, situation: Situation) -> tuple[Floats, Tensor]:
         """Continuous actions [B, T, D], and the context [B, H] that they came from."""
-        context = self._think(situation)
+        context = self.trunk(self._inputs(situation))
         moves = self.planner(context) * self.moves.spread + self.moves.mean
         moves = moves.unflatten(1, (self.codec.horizon, -1)).double()
         return self._origin(situation) + moves.cpu().numpy(), context
@@ -110,17 +111,21 @@ class _Course:
         self.percepts = self.ends
         if isinstance(policy.readout, GoalFinder):
             count = min(len(data.last), policy.settings.goal_scenes)
-            self.features, self.points = voxels([data.scene(i) for i in range(count)])
-            policy.readout.fit(self.features, self.points, policy._tensor(self.ends))
+            self.features, self.points = voxels(list(data.scenes(range(count))))
+            self.goals = policy._tensor(self.ends)
+            policy.readout.fit(self.features, self.points, self.goals)
+            self.nearness = policy.readout.nearness(self.points, self.goals[:count])
         elif policy.readout is not None:
             outcomes = np.hstack([data.states[data.last], data.actions[data.last]])
             found = policy.readout.fit(
-                data.scene, data.states[data.first], outcomes, self._rng(5, 0)
+                data.scenes, data.states[data.first], outcomes, self._rng(5, 0)
             )
             self.percepts = found.cpu().numpy()
         situation, moves, _ = self._cut(self._rng(0, 0).integers(len(data), size=FIT_STEPS))
         policy.known.fit(policy._known(situation))
         policy.moves.fit(moves)
+        self.block_steps = ceil(BLOCK_CELLS / (self.size * policy.speller.cells))
+        self._block = lru_cache(maxsize=1)(self._prepare)
         self._pool = lru_cache(maxsize=1)(self._tokenise)
 
     def lessons(self) -> list[Lesson]:
@@ -151,14 +156,25 @@ class _Course:
 
     def _goal_loss(self, finder: GoalFinder, index: int) -> Tensor:
         scenes = self._rng(1, index).integers(len(self.features), size=SCENES_PER_STEP)
-        ends = self.policy._tensor(self.ends[scenes])
-        return finder.loss(self.features[scenes], self.points[scenes], ends)
+        rows = torch.as_tensor(scenes, device=self.goals.device)
+        features, points = (
+            whole.mT.index_select(0, rows).mT for whole in (self.features, self.points)
+        )
+        return finder.loss(features, points, self.goals[rows], self.nearness[rows])
 
     def _plan_loss(self, index: int) -> Tensor:
-        policy, steps = self.policy, self._rng(2, index).integers(len(self.data), size=self.size)
-        situation, moves, happened = self._cut(steps)
-        error = policy.planner(policy._think(situation)) - policy.moves(moves)
+        block, place = divmod(index, self.block_steps)
+        inputs, moves, happened = (part[place] for part in self._block(block))
+        error = self.policy.planner(self.policy.trunk(inputs)) - moves
         return (error.abs() * happened).mean()
+
+    def _prepare(self, block: int) -> list[Tensor]:
+        """The planner's inputs, targets and mask for several steps, each [steps, B, ...]."""
+        shape = self.block_steps, self.size
+        steps = self._rng(2, block).integers(len(self.data), size=shape).ravel()
+        situation, moves, happened = self._cut(steps)
+        parts = self.policy._inputs(situation), self.policy.moves(moves), happened
+        return [part.unflatten(0, shape) for part in parts]
 
     def _token_loss(self, index: int) -> Tensor:
         decisions, tokens, context = self._pool(index // POOL_STEPS)

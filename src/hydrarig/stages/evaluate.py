@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hydrarig import Context
+from hydrarig import Context, ranges
 from hydrarig.carrier.base import Carrier
 from hydrarig.codec import ActionCodec
 from hydrarig.envs.base import Env
@@ -31,15 +31,11 @@ class EvaluateSettings:
     chunks: int
 
     def __post_init__(self) -> None:
-        for name, least, most in (
-            ("episodes", 1, EPISODES),
-            ("seed", 0, STREAMS - 1),
-            ("batch_size", 1, 4096),
-            ("films", 0, 16),
-            ("chunks", 1, 10**7),
-        ):
-            if not least <= (value := getattr(self, name)) <= most:
-                raise ValueError(f"{name} must be between {least} and {most}, got {value}")
+        ranges.between(self, 1, EPISODES, "episodes")
+        ranges.between(self, 0, STREAMS - 1, "seed")
+        ranges.between(self, 1, 4096, "batch_size")
+        ranges.between(self, 0, 16, "films")
+        ranges.between(self, 1, 10**7, "chunks")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,8 +43,7 @@ class Replanning:
     execute: int
 
     def __post_init__(self) -> None:
-        if self.execute < 1:
-            raise ValueError(f"execute must be at least 1, got {self.execute}")
+        ranges.at_least(self, 1, "execute")
 
 
 def run(

@@ -16,7 +16,7 @@ LOG_STEPS = 10
 def load_sight(ctx: Context, carrier: Callable[[], Carrier] | None) -> Sight | None:
     """None with `carrier=none`, and for data without camera frames."""
     deployed = deploy.load(carrier, ctx.inputs["carrier"], ctx.device) if carrier else None
-    return deployed.scene if deployed else None
+    return deployed.scenes if deployed else None
 
 
 def run(

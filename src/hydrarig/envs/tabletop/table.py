@@ -75,6 +75,8 @@ class Tabletop(Env):
         self.data = mujoco.MjData(self.model)
         self._substeps = round(1 / (FPS * self.model.opt.timestep))
         self._camera = Camera(self.model)
+        self._stage = mujoco.MjData(self.model)  # for surveys, with the tool out of sight
+        self._stage.qpos[2] = 10
         super().__init__(observation=self._observe(), fps=FPS, **env)
 
     @abstractmethod
@@ -128,15 +130,13 @@ class Tabletop(Env):
         """The table before the tool arrives. Queries show it as the episode finds it."""
         poses = look_at(self.scene.eyes(layout), np.zeros(3))
         lens = pinhole(image_size, 42)
-        stage = mujoco.MjData(self.model)
-        stage.qpos[2] = 10
         shots = []
         for target, part in zip(
             (self.scene.earlier_target, self.scene.target),
             np.split(poses, [self.scene.frames_before_move(layout)]),
         ):
-            self._furnish(stage, target)
-            shots.append(self._camera.film(stage, part, lens, image_size))
+            self._furnish(self._stage, target)
+            shots.append(self._camera.film(self._stage, part, lens, image_size))
         rgb, depth = (np.concatenate(parts) for parts in zip(*shots))
         assert self.seed is not None
         noise = np.random.default_rng([self.seed, 1]).standard_normal(depth.shape, np.float32)
