@@ -3,10 +3,12 @@
 Give it the command's own arguments: hydrarig why codec=bpe
 """
 
+from functools import cache
+
 from hydrarig.cli.arguments import verb_parser
 from hydrarig.cli.run import open_session
 from hydrarig.engine.attempt import failure_of
-from hydrarig.engine.changes import Change, changes
+from hydrarig.engine.changes import Change, changes, features
 from hydrarig.engine.disk import Json
 from hydrarig.engine.outcomes import Outcome, reusable
 from hydrarig.engine.plan import Node
@@ -15,6 +17,8 @@ from hydrarig.launch.compose import parse_flags
 from hydrarig.launch.grid import plan_grid
 from hydrarig.launch.overrides import quote
 from hydrarig.launch.session import Session
+
+Stored = list[tuple[Json, frozenset]]  # records, newest first, with their features
 
 
 def main(arguments: list[str]) -> int:
@@ -26,14 +30,15 @@ def main(arguments: list[str]) -> int:
     session, config = open_session(parse_flags([*command, *store, "dry_run=true"]))
     points = plan_grid(session, config)
     outcomes = session.survey(points)
-    stored: dict[str, list[Json]] = {}
+    stored: dict[str, Stored] = {}
     for node in session.nodes(points):
         if outcomes[node.ref].provenance:
             print(f"{node.label}: {'taken by use.' + node.name if node.pinned else 'stored'}")
             continue
         if node.name not in stored:
             records = map(session.store.readable, session.store.find("", node.name))
-            stored[node.name] = sorted(filter(None, records), key=lambda record: -record["started"])
+            newest = sorted(filter(None, records), key=lambda record: -record["started"])
+            stored[node.name] = [(record, features(record)) for record in newest]
         print(
             f"{node.label}: will run",
             *_reasons(session, node, outcomes, stored[node.name]),
@@ -43,7 +48,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _reasons(
-    session: Session, node: Node, outcomes: dict[str, Outcome], stored: list[Json]
+    session: Session, node: Node, outcomes: dict[str, Outcome], stored: Stored
 ) -> list[str]:
     try:
         reusable(session.store, node, outcomes)
@@ -54,25 +59,32 @@ def _reasons(
         return [f"it failed last time: {failure}" if failure else "it has begun, but not finished"]
     if not stored:
         return [f"the store has no result of {node.name}"]
-    nearest, found = min(
-        ((record, _changes_since(session, node, record)) for record in stored),
-        key=lambda pair: len(pair[1]),
-    )
-    return [f"compared with the nearest stored result, {nearest['key'][:8]}:", *map(str, found)]
-
-
-def _changes_since(session: Session, node: Node, record: Json) -> list[Change]:
     code, index = session.planner.code[node.source], session.planner.index
     planned = vars(node) | {"modules": code.modules, "libraries": code.libraries}
-    planned["unforeseen"] = {name: index.current(name) for name in record["unforeseen"]}
 
-    def as_users_know_it(change: Change) -> Change:
-        if change.kind == "setting":
-            return change._replace(name=session.origin(node, "params", *change.name.split(".")))
-        if change.kind == "file" and change.name in node.files:
-            return change._replace(name=f"{change.name} ({node.files[change.name]['path']})")
-        if change.kind == "module" and change.name in code.sources:
-            return change._replace(name=f"{change.name} ({code.sources[change.name].path})")
-        return change
+    @cache
+    def as_now(loaded: tuple[str, ...]) -> tuple[Json, frozenset]:
+        """The planned result, if it loads at run time what a stored one did."""
+        record = planned | {"unforeseen": {name: index.current(name) for name in loaded}}
+        return record, features(record)
 
-    return [as_users_know_it(change) for change in changes(record, planned)]
+    def distance(candidate: tuple[Json, frozenset]) -> int:
+        return len(dict(candidate[1] ^ as_now(tuple(candidate[0]["unforeseen"]))[1]))
+
+    nearest, _ = min(stored, key=distance)
+    found = changes(nearest, as_now(tuple(nearest["unforeseen"]))[0])
+    return [
+        f"compared with the nearest stored result, {nearest['key'][:8]}:",
+        *(str(_as_users_know_it(session, node, change)) for change in found),
+    ]
+
+
+def _as_users_know_it(session: Session, node: Node, change: Change) -> Change:
+    sources = session.planner.code[node.source].sources
+    if change.kind == "setting":
+        return change._replace(name=session.origin(node, "params", *change.name.split(".")))
+    if change.kind == "file" and change.name in node.files:
+        return change._replace(name=f"{change.name} ({node.files[change.name]['path']})")
+    if change.kind == "module" and change.name in sources:
+        return change._replace(name=f"{change.name} ({sources[change.name].path})")
+    return change

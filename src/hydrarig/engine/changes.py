@@ -32,6 +32,11 @@ def _ingredients(record: Json) -> Iterator[tuple[tuple[str, str], Any]]:
         yield ("library" if kind == "library" else "module", f"{name} (loaded at run time)"), value
 
 
+def features(record: Json) -> frozenset[tuple[tuple[str, str], str]]:
+    """The ingredients as a set, for finding the nearest of many records quickly."""
+    return frozenset((name, repr(value)) for name, value in _ingredients(record))
+
+
 def changes(before: Json, after: Json) -> list[Change]:
     """Both are provenance records, or have the same fields."""
     old, new = dict(_ingredients(before)), dict(_ingredients(after))

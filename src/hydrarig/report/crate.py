@@ -3,8 +3,10 @@
 import json
 import mimetypes
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from io import TextIOWrapper
+from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
@@ -47,9 +49,13 @@ def write_crate(runs: Sequence[Run], out: Path, *, inputs: bool, licence: str | 
         folders.setdefault("sources", {}).update(
             _members(store, store.snapshot(digest), _source_name(digest))
         )
-    metadata = {"@context": _CONTEXT, "@graph": _graph(runs, records, folders, licence)}
-    with zipfile.ZipFile(out, "w", strict_timestamps=False) as archive:
-        archive.writestr(METADATA, json.dumps(metadata, indent=1), zipfile.ZIP_DEFLATED)
+    with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        # An entity a line, since the whole graph of a large sweep would fill a gigabyte.
+        with TextIOWrapper(archive.open(METADATA, "w"), "ascii") as text:
+            text.write(f'{{"@context": {json.dumps(_CONTEXT)}, "@graph": [')
+            for number, entity in enumerate(_graph(runs, records, folders, licence)):
+                text.write(f"{',' * bool(number)}\n{json.dumps(entity)}")
+            text.write("\n]}\n")
         for members in folders.values():
             for name, member in members.items():
                 # Weights and pictures hardly shrink, and deflating them is slow.
@@ -71,9 +77,7 @@ def _graph(
     records: dict[str, Json],
     folders: dict[str, dict[str, Member]],
     licence: str | None,
-) -> list[Json]:
-    actions = [entity for ref, record in records.items() for entity in _stage(ref, record, records)]
-    actions += [entity for run in runs for entity in _run(run, records)]
+) -> Iterator[Json]:
     ids = ", ".join(run.id for run in runs[:5]) + ", ..." * (len(runs) > 5)
     root = {
         "@id": "./",
@@ -85,30 +89,28 @@ def _graph(
         "version": FORMAT,
         "conformsTo": {"@id": _PROFILE},
         "hasPart": _links(*(f"{quote(folder)}/" for folder in folders)),
-        "mentions": _links(*(e["@id"] for e in actions if e["@type"] == "CreateAction")),
+        "mentions": _links(*map(_stage_id, records), *map(_run_id, runs)),
     }
-    return [
-        {
-            "@id": METADATA,
-            "@type": "CreativeWork",
-            "conformsTo": {"@id": _SPECIFICATION},
-            "about": {"@id": "./"},
-        },
-        root,
-        {"@id": _PROFILE, "@type": "CreativeWork", "name": "Process Run Crate", "version": "0.5"},
-        {"@id": "#hydrarig", "@type": "SoftwareApplication", "name": "hydrarig"},
-        *(
-            {
-                "@id": f"{quote(folder)}/",
-                "@type": "Dataset",
-                "name": folder,
-                "hasPart": _links(*map(quote, found)),
-            }
-            for folder, found in folders.items()
-        ),
-        *(_file(*item) for members in folders.values() for item in members.items()),
-        *{entity["@id"]: entity for entity in actions}.values(),
-    ]
+    yield {
+        "@id": METADATA,
+        "@type": "CreativeWork",
+        "conformsTo": {"@id": _SPECIFICATION},
+        "about": {"@id": "./"},
+    }
+    yield root
+    yield {"@id": _PROFILE, "@type": "CreativeWork", "name": "Process Run Crate", "version": "0.5"}
+    yield {"@id": "#hydrarig", "@type": "SoftwareApplication", "name": "hydrarig"}
+    for folder, members in folders.items():
+        parts = _links(*map(quote, members))
+        yield {"@id": f"{quote(folder)}/", "@type": "Dataset", "name": folder, "hasPart": parts}
+        yield from starmap(_file, members.items())
+    shared: dict[str, Json] = {}
+    for ref, record in records.items():
+        own, common = _stage(ref, record, records)
+        shared |= {entity["@id"]: entity for entity in common}
+        yield from own
+    yield from shared.values()
+    yield from (_run(run, records) for run in runs)
 
 
 def _sound(store: Store, ref: str) -> Json:
@@ -166,8 +168,17 @@ def _action(id: str, records: Sequence[Json]) -> Json:
     }
 
 
-def _stage(ref: str, record: Json, records: dict[str, Json]) -> list[Json]:
-    id, source = f"#{quote(ref)}", _source_name(record["source"])
+def _stage_id(ref: str) -> str:
+    return f"#{quote(ref)}"
+
+
+def _run_id(run: Run) -> str:
+    return f"#run/{run.id}"
+
+
+def _stage(ref: str, record: Json, records: dict[str, Json]) -> tuple[list[Json], list[Json]]:
+    """The result's own entities, and those that other results may have too."""
+    id, source = _stage_id(ref), _source_name(record["source"])
     function = {
         "@id": f"#{quote(record['target'])}/{record['source']}",
         "@type": "SoftwareApplication",
@@ -198,14 +209,13 @@ def _stage(ref: str, record: Json, records: dict[str, Json]) -> list[Json]:
         ),
         "result": _links(f"stages/{quote(ref)}/", *(entity["@id"] for entity in metrics)),
     }
-    return [action, function, *outside, *params, *metrics]
+    return [action, *params, *metrics], [function, *outside]
 
 
-def _run(run: Run, records: dict[str, Json]) -> list[Json]:
-    action = _action(f"#run/{run.id}", [records[ref] for ref in run.refs.values()]) | {
+def _run(run: Run, records: dict[str, Json]) -> Json:
+    return _action(_run_id(run), [records[ref] for ref in run.refs.values()]) | {
         "name": f"Run {run.id}",
         "description": run.record["command"],
         "instrument": {"@id": "#hydrarig"},
         "result": _links(f"runs/{run.id}/"),
     }
-    return [action]

@@ -11,10 +11,10 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from hydrarig.engine.digests import content_digest
-from hydrarig.engine.disk import children, sync_tree
+from hydrarig.engine.disk import Json, children, sync_tree
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.runs import Run, metrics_of, open_runs, write_run
-from hydrarig.engine.store import Damaged, Store, content_of
+from hydrarig.engine.store import Damaged, Store, require_made_from
 from hydrarig.report.crate import METADATA
 
 _MEMBER = re.compile(
@@ -58,8 +58,8 @@ def _extract(archive: zipfile.ZipFile, folder: Path) -> None:
     """Only files that the metadata lists are written, and only where a store keeps them."""
     if archive.getinfo(METADATA).file_size > _LARGEST_METADATA:
         raise Damaged(f"{METADATA} is larger than {_LARGEST_METADATA >> 20} MiB")
-    graph = json.loads(archive.read(METADATA))["@graph"]
-    digests = {unquote(e["@id"]): e["sha256"] for e in graph if e["@type"] == "File"}
+    graph = json.loads(archive.read(METADATA), object_hook=_files_only)["@graph"]
+    digests = {unquote(entity["@id"]): entity["sha256"] for entity in graph if entity}
     sizes = {member.filename: member.file_size for member in archive.infolist()}
     for name in digests:
         if not _MEMBER.fullmatch(name):
@@ -77,6 +77,11 @@ def _extract(archive: zipfile.ZipFile, folder: Path) -> None:
                 file.write(block)
         if digest.hexdigest() != expected:
             raise Damaged(f"{name} has changed")
+
+
+def _files_only(entity: Json) -> Json | None:
+    """Most of a crate's entities describe metrics, and would take most of the memory."""
+    return entity if "@graph" in entity or entity.get("@type") == "File" else None
 
 
 def _checked(staged: Store) -> list[Run]:
@@ -100,11 +105,8 @@ def _checked(staged: Store) -> list[Run]:
         reported = metrics_of({ref: records[ref] for ref in refs})
         if json.dumps(run.metrics) != json.dumps(reported):
             raise Damaged(f"the metrics of run {run.id} are not those of its stages")
-    for ref, record in records.items():
-        for name, key in record["needs"].items():
-            parent = records.get(f"{name}/{key}")
-            if parent and content_of(parent) != record["inputs"][name]:
-                raise Damaged(f"{ref} was made from another result of {name}")
+    for record in records.values():
+        require_made_from(record, records.get)
     return runs
 
 
