@@ -1,7 +1,8 @@
 """The manual's commands and links.
 
 Verbs run for real, on a store that holds the smoke experiment. Experiments are planned and
-type-checked, with `dry_run=true`, since some take minutes or a cluster.
+type-checked, with `dry_run=true`, since some take minutes or a cluster. Python examples run, but
+for sketches and those that need a language model.
 """
 
 import re
@@ -9,16 +10,29 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from hydrarig import open_run
 from hydrarig.cli.main import VERBS
+from hydrarig.envs.tabletop.reach import Reach
+from hydrarig.frames import SurveyLayout
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
+def blocks(page, language=r"\w*"):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def examples(page):
+    unrunnable = re.compile(r"= \.\.\.|\.generate\(|cosmos")
+    return [block for block in blocks(page, "python") if not unrunnable.search(block)]
+
+
 def commands(page):
-    for block in re.findall(r"^```\w*\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
+    for block in blocks(page):
         for line in block.replace("\\\n", " ").splitlines():
             if re.match(r"hydrarig( |$)", line) and "|" not in line:
                 yield shlex.split(line, comments=True)[1:]
@@ -50,6 +64,33 @@ def test_commands(page, rig, smoke_rig):
             words.append("dry_run=true")
         done = rig.raw(*words)
         assert done.returncode == 0, f"hydrarig {shlex.join(words)}\n{done.stderr}"
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda p: p.stem)
+def test_python_examples(page, rig, smoke_rig, monkeypatch):
+    (smoke,) = smoke_rig("+experiment=smoke")
+    shutil.copytree(smoke_rig.store, rig.store)
+    monkeypatch.chdir(rig.folder)
+    if "bundle" in "".join(examples(page)):
+        rig.raw("export", smoke["id"], "--format", "policy", "--out", "robot").check_returncode()
+        shutil.copytree("robot", "policy")
+    (task := Reach()).reset(0)
+    survey, rng = task.survey(SurveyLayout(), 24), np.random.default_rng(0)
+    walks = rng.normal(0, 0.01, (8, 62, 6)).cumsum(1)
+    previous = walks[:, 0] if page.stem == "codec" else task.previous_action()
+    given = {
+        **dict.fromkeys(["previous", "previous_action", "before"], previous),
+        **dict.fromkeys(["actions", "states"], walks[0]),
+        **dict.fromkeys(["survey", "frames"], survey),
+        **{"surveys": [survey], "state": task.observation, "np": np, "logits": None},
+        **{"episodes": list(walks), "chunks": walks[:, 1:31], "eps": 0.01},
+        **{"model": task.model, "data": task.data, "eye": (1, 1, 1), "target": (0, 0, 0)},
+        **{"lens": survey.lens[0], "pose": survey.pose[0], "poses": survey.pose},
+        "choose": lambda logits, mask: mask.argmax(1),
+        "folder": "codec" if page.stem == "codec" else open_run(smoke["id"]).path("carrier"),
+    }
+    for example in examples(page):
+        exec(example, given)
 
 
 def test_links_lead_somewhere():
