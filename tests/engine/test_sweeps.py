@@ -39,6 +39,8 @@ def test_a_sweep_kept_in_a_file_can_be_narrowed(lab):
         (["-m", "seed=range(19)", "size=1,x"], 'size must be a whole number, got "x"'),
         (["codec=bpee"], "codec has no option bpee. Did you mean bpe?"),
         (["sise=1"], "sise is not a setting. Did you mean size?"),
+        (["depth=1"], "To add it, write +depth=..."),
+        (["data.group_by=task"], "a setting where data is one of: lerobot, npz, table."),
         (["+stages.first.params.depth=1"], "stages.first.params.depth is not a known setting"),
         (["~stages.first.params.size"], "stages.first.params.size is required"),
         (["size=???"], "size is required"),
@@ -86,6 +88,13 @@ def test_a_missing_extra_names_the_install_command(lab):
     lab.write("hook/sitecustomize.py", "import sys\nsys.modules['h5py'] = None")
     lab.rig.env["PYTHONPATH"] = f"{lab.folder / 'hook'}:{Path(__file__).parents[2] / 'src'}"
     assert "-m pip install 'hydrarig[data]'" in lab.refusal()
+    message = lab.rig.refusal("data=robomimic", "data.path=lab/second.py", "target=data")
+    assert message.startswith("hydrarig: h5py is not installed")
+
+
+def test_a_forgotten_config_dir_is_pointed_out(lab):
+    assert "add --config-dir" in lab.rig.refusal("+experiment=lab")
+    assert "add --config-dir" not in lab.refusal("+experiment=lap")
 
 
 def test_the_worked_example(rig):

@@ -4,6 +4,13 @@ import shutil
 from pathlib import Path
 
 
+def test_ls_leads_with_the_metrics_of_most_runs(lab):
+    lab.run("target=first")
+    lab.sweep("scale=1,2")
+    header = lab.verb("ls").partition("\n")[0].split()
+    assert [name.partition("/")[0] for name in header if "/" in name][:2] == ["second", "first"]
+
+
 def test_ls_show_and_diff(lab):
     a, b, _ = lab.sweep("scale=1,3,2")
     header, _, *rows = lab.verb("ls", "--sort", "second/value", "-r").splitlines()

@@ -14,7 +14,7 @@ from hydrarig.engine.disk import Json
 from hydrarig.engine.placement import STOP_SIGNALS
 
 _THREAD_VARIABLES = ("OMP", "MKL", "OPENBLAS", "NUMBA", "NUMEXPR", "RAYON")
-_OPTIMISER = re.compile(r"optim\.\w")
+_OPTIMISER = re.compile(r"optim(\.| import )[\w(]")
 _LOCATORS = ",".join(
     f"hydrarig.engine.numba_cache.{name}" for name in ("UserProvided", "InTree", "UserWide")
 )

@@ -7,7 +7,7 @@ unusual cases go back to OmegaConf. Every use of Hydra's private API is in this 
 
 import argparse
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from hydra._internal.utils import create_config_search_path, get_args_parser
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.default_element import ResultDefault
 from hydra.core.object_type import ObjectType
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
@@ -63,6 +64,7 @@ class Composer:
                 raise UserError(f"--config-dir must be a folder, got {flags.config_dir}")
             search_path.prepend("command-line", f"file://{folder}", SearchPathQuery("schema"))
         self._name = flags.config_name or CONFIG_NAME
+        self._has_own_files = bool(flags.config_dir or flags.config_path)
         self._loader = ConfigLoaderImpl(search_path)
         self._repository: Any = CachingConfigRepository(self._loader.repository)
         for method in ("group_exists", "config_exists", "get_group_options"):
@@ -93,7 +95,10 @@ class Composer:
             (tree, choices), _ = self._base(overrides)
             for override in overrides:
                 if not (self.is_group(override) or override.is_hydra_override()):
-                    tree = _overridden(tree, override)
+                    try:
+                        tree = _overridden(tree, override)
+                    except _NoSuchKey as error:
+                        raise UserError(f"{error}\n{self._remedy(override)}") from None
         return Composed(tree, choices)
 
     def hydra_settings(self, overrides: Sequence[Override]) -> DictConfig:
@@ -138,7 +143,22 @@ class Composer:
         for option in [] if override.is_delete() else value if isinstance(value, list) else [value]:
             if not self._repository.config_exists(f"{group}/{option}"):
                 options = allowed(str(option), self.options(group))
-                raise UserError(f"{group} has no option {option}. {options}")
+                own = "" if self._has_own_files else "\nFor a file of your own, add --config-dir."
+                raise UserError(f"{group} has no option {option}. {options}{own}")
+
+    def _remedy(self, override: Override) -> str:
+        """For a key that the config lacks: it may belong to another option of its group."""
+        key = override.key_or_group
+        group, _, rest = key.partition(".")
+        having = []
+        for option in self.options(group) if rest and self._repository.group_exists(group) else []:
+            choice = OverridesParser.create().parse_overrides([f"{group}={option}"])
+            with suppress(HydraException, YAMLError, UserError):
+                _overridden(self._base(choice)[0].tree, override)
+                having.append(option)
+        if having:
+            return f"It is a setting where {group} is one of: {', '.join(having)}."
+        return f"To add it, write +{key}=..."
 
     def _file(self, default: ResultDefault) -> tuple[Json, Any]:
         """One file in its package: the plain tree, and apart from it any `hydra` node."""
@@ -167,6 +187,10 @@ def _as_user_error() -> Iterator[None]:
         if isinstance(error.__cause__, OmegaConfBaseException):
             text += ": " + str(error.__cause__).splitlines()[0]
         raise UserError(" ".join(text.split())) from error
+
+
+class _NoSuchKey(UserError):
+    pass
 
 
 class _Unusual(Exception):
@@ -206,7 +230,7 @@ def _overridden(tree: Json, override: Override) -> Json:
             raise _Unusual
         if path[depth] not in node and not adds:
             options = allowed(path[depth], map(str, node))
-            raise UserError(f"{key} is not a setting. {options}\nTo add it, write +{key}=...")
+            raise _NoSuchKey(f"{key} is not a setting. {options}")
         child = node.get(path[depth], None if depth + 1 == len(path) else {})
         return node | {path[depth]: patch(child, path, depth + 1)}
 

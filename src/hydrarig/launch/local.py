@@ -148,9 +148,6 @@ def refuse_bad_settings(
 
     trials = [pair for pair in session.planner.trials if is_checked(pair[1].target)]
     session.planner.trials = []
-    checks: list[tuple[Node, Json]] = [
-        (node, {"_target_": trial.target, "arguments": trial.value}) for node, trial in trials
-    ]
     doubtful = {
         node.source: node
         for node in session.nodes(points)
@@ -158,14 +155,21 @@ def refuse_bad_settings(
         and session.planner.code[node.source].lacks_extra
         and not session.store.result(node.ref).exists()
     }
-    for node in doubtful.values():
-        checks += [(node, {"_target_": target}) for target in node.targets if is_checked(target)]
+    # Imports come first, so that a missing extra is not blamed on a setting.
+    imports: list[tuple[Node, Json]] = [
+        (node, {"_target_": target})
+        for node in doubtful.values()
+        for target in filter(is_checked, node.targets)
+    ]
+    checks = imports + [
+        (node, {"_target_": trial.target, "arguments": trial.value}) for node, trial in trials
+    ]
     if not checks or not (refusal := scheduler.first_refusal(checks, warm=with_torch)):
         return
     number, message = refusal
-    if number >= len(trials):
+    if number < len(imports):
         raise UserError(message)
-    node, trial = trials[number]
+    node, trial = trials[number - len(imports)]
     field, _, rest = message.partition(" ")
     if field.partition(".")[0] in trial.value:
         raise session.explain(node, SettingError((*trial.place, field), rest))
