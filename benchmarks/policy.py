@@ -1,8 +1,8 @@
 """The tabletop experiments through the command line, in one store that starts empty.
 
-    python -m benchmarks.policy [default] [ablations] [schemes] [pick]
+    python -m benchmarks.policy [default] [ablations] [schemes] [pick] [offline]
 
-`default` runs first, and compiles every kernel afresh.
+`default` runs first, and compiles every kernel afresh. `offline` needs HYDRARIG_TEST_DATA.
 """
 
 import json
@@ -20,6 +20,14 @@ RUNS = {
     "default": [("", 0.95, 1), ("", 0.95, 1)],
     "ablations": [("carrier=none", 0, 0.15), ("schedule=off", 0.25, 0.6), ("policy.goal=[]", 0, 1)],
     "pick": [("env=tabletop/pick", 0.8, 1)],
+}
+RECORDINGS = {
+    "lerobot/g1-v21": "lerobot",
+    "lerobot/cr5-v21": "lerobot",
+    "arrays/g1-arm.npz": "npz",
+    "arrays/pusht.npz": "npz",
+    "arrays/robotasks.npz": "npz",
+    "arrays/droid.csv": "table",
 }
 MEASURES = ["success", "success_static", "success_moved", "success_hidden", "score"]
 
@@ -73,10 +81,22 @@ def schemes(folder):
     return max(means) - min(means) <= 0.03
 
 
+def offline(folder):
+    names = ["data/episodes", "evaluate/action_error", "evaluate/hold_error"]
+    row("recording", *names, "wall s")
+    for name, kind in RECORDINGS.items():
+        path, wall = f"{os.environ['HYDRARIG_TEST_DATA']}/{name}", time.monotonic()
+        (point,) = launch(folder, f"data={kind}", f"data.path={path}")
+        figures = (f"{point['metrics'][name]:.3g}" for name in names)
+        row(name, *figures, f"{time.monotonic() - wall:.0f}")
+    return True
+
+
 def main():
+    others = {"schemes": schemes, "offline": offline}
     with tempfile.TemporaryDirectory() as folder:
         met = [
-            schemes(folder) if part == "schemes" else single_runs(folder, RUNS[part])
+            single_runs(folder, RUNS[part]) if part in RUNS else others[part](folder)
             for part in sys.argv[1:] or ["default", "ablations", "schemes", "pick"]
         ]
     return int(not all(met))

@@ -101,6 +101,24 @@ def test_every_codec_is_learned(wander, codec_of, train, options):
     assert error_against_holding(*train(episodes, codec_of(episodes, **options), steps=160)) < 0.3
 
 
+def test_spelling_does_not_drift_from_the_plan(wander, codec_of, train):
+    """Unforeseeable but smooth motion teaches the head to carry on a departure from the plan."""
+    rng = np.random.default_rng(0)
+    episodes = [
+        replace(e, actions=rng.normal(0, 0.004, (120, 3)).cumsum(0).cumsum(0), info={})
+        for e in wander(states=False)
+    ]
+    codec = codec_of(episodes, horizon=20, order=2, tolerance=0.002)
+    policy, data = train(episodes, codec, steps=300)
+    steps, situation = situations(data, 64)
+    chunks, happened = data.chunks(steps)
+    with torch.no_grad():
+        plan = policy._plan(situation)[0]
+    spelled = codec.decode(policy.tokens(situation), **situation.boundary(codec))
+    planned, decoded = (abs(guess - chunks)[happened].mean() for guess in (plan, spelled))
+    assert decoded < 1.1 * planned
+
+
 def test_past_actions_stand_in_for_missing_states(wander, codec_of, train):
     episodes = wander(states=False)
     assert error_against_holding(*train(episodes, codec_of(episodes), steps=160)) < 0.5

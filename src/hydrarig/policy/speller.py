@@ -16,6 +16,7 @@ from hydrarig.policy.effects import EffectTable, cell_scales, token_effects
 from hydrarig.policy.layers import mlp
 
 EMBEDDING = 16
+LEAST_PRECISION = 0.03  # when acting: a miss of six units, about six tolerances, costs a nat
 
 
 class Decisions(NamedTuple):
@@ -35,7 +36,7 @@ class Speller(nn.Module):
     token's logit is the sum of b - λ·(its action - the shifted plan)² over the cells it covers,
     plus the usual product with a learned embedding. So rare and long tokens need no examples of
     their own, and each token makes up for the rounding of those before it. Where the plan is
-    vague, the shift can instead carry on the way in which the tokens so far have left it.
+    vague, the shift can instead carry on the way in which a demonstration has left it.
     """
 
     def __init__(self, codec: ActionCodec, context: int, width: int) -> None:
@@ -66,8 +67,14 @@ class Speller(nn.Module):
             table_of.append(known[digest])
         return np.array(table_of), tables
 
-    def forward(self, decisions: Decisions, context: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits [N, V + 1] and the log-odds [N] of doubting them, from contexts [N, H]."""
+    def forward(
+        self, decisions: Decisions, context: Tensor, *, acting: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """Logits [N, V + 1] and the log-odds [N] of doubting them, from contexts [N, H].
+
+        The shift and a low precision describe how demonstrations stray from a vague plan. Greedy
+        choices that followed them would compound, so a head that is `acting` keeps to the plan.
+        """
         device = context.device
         cursor, wanted, behind, legal = (torch.as_tensor(a, device=device) for a in decisions[1:])
         lag, drift = behind[:, 1:], behind.diff(dim=1)
@@ -83,8 +90,9 @@ class Speller(nn.Module):
         frames = torch.arange(self.codec.horizon, device=device)[:, None]
         inside = frames + cursor[:, :1, None] < self.codec.horizon
         shift = shift - keep_lag.sigmoid() * lag - (keep_drift - 1).sigmoid() * drift * (frames + 1)
-        aim = wanted + shift[:, None]
-        precision = (((sharpness - 3).clamp(max=3)).exp() * inside)[:, None]
+        precision = (sharpness - 3).clamp(max=3).exp()
+        aim = wanted if acting else wanted + shift[:, None]
+        precision = (precision.clamp(min=LEAST_PRECISION * acting) * inside)[:, None]
         terms = (
             (bonus * inside)[:, None] - precision * aim.square(),
             2 * precision * aim,
@@ -115,7 +123,7 @@ class Speller(nn.Module):
         return -torch.logaddexp(logsigmoid(-doubt) - nats, logsigmoid(doubt) - choices.log())
 
     def spell(self, plan: Floats, situation: Situation, context: Tensor) -> list[list[int]]:
-        """The likeliest legal token at each turn, for plans [B, T, D]."""
+        """The best legal token at each turn, for plans [B, T, D]."""
         stream = self.codec.stream(**situation.boundary(self.codec))
         rows: list[list[int]] = [[] for _ in plan]
         writing = ~stream.done
@@ -124,7 +132,8 @@ class Speller(nn.Module):
             # Escapes spell jumps beyond anything demonstrated.
             decisions.legal[:, self.codec.escape_tokens] = False
             tokens = np.full(len(plan), self.stop)
-            tokens[writing] = self(decisions, context[decisions.row])[0].argmax(1).cpu().numpy()
+            logits, _ = self(decisions, context[decisions.row], acting=True)
+            tokens[writing] = logits.argmax(1).cpu().numpy()
             writing &= tokens != self.stop
             stream.push(np.where(writing, tokens, -1))
             for row in np.flatnonzero(writing):
