@@ -92,6 +92,19 @@ def test_a_missing_extra_names_the_install_command(lab):
     assert message.startswith("hydrarig: h5py is not installed")
 
 
+@pytest.mark.parametrize("above", ["\ufeff", "# A title\n\n", "---\r\n"])
+def test_the_package_line_need_not_come_first(lab, above):
+    (clean,) = lab.sweep("dry_run=true")
+    path = lab.folder / "conf/experiment/lab.yaml"
+    path.write_text(above + path.read_text())
+    assert lab.sweep("dry_run=true") == [clean]
+
+
+def test_a_forgotten_package_line_does_not_run_the_default_experiment(lab):
+    lab.edit("conf/experiment/lab.yaml", "# @package _global_", "")
+    assert "start it with the line `# @package _global_`" in lab.refusal()
+
+
 def test_a_forgotten_config_dir_is_pointed_out(lab):
     assert "add --config-dir" in lab.rig.refusal("+experiment=lab")
     assert "add --config-dir" not in lab.refusal("+experiment=lap")

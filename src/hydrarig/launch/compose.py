@@ -6,6 +6,7 @@ unusual cases go back to OmegaConf. Every use of Hydra's private API is in this 
 """
 
 import argparse
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -25,6 +26,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
+from hydra.plugins.config_source import ConfigResult
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -39,6 +41,7 @@ CONFIG_NAME = "config"
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds conf/ inside the package; a checkout keeps it at the top.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+_PACKAGE_LINE = re.compile(r"(?:[ \t]*(?:#.*|---)?\n)*?[ \t]*#\s*@package +(\S+)[ \t]*\n")
 
 
 class Composed(NamedTuple):
@@ -49,6 +52,20 @@ class Composed(NamedTuple):
 def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
     """Hydra's own flags, anywhere among the overrides."""
     return get_args_parser().parse_intermixed_args(arguments)
+
+
+class _Repository(CachingConfigRepository):
+    """Hydra misses `# @package` after a comment, `---` or a byte-order mark, and says nothing."""
+
+    def load_config(self, config_path: str) -> ConfigResult | None:
+        known = len(self.cache)
+        result = super().load_config(config_path)
+        if result and len(self.cache) > known and result.path.startswith("file://"):
+            name = f"{config_path.removesuffix('.yaml')}.yaml"
+            text = Path(result.path.removeprefix("file://"), name).read_text("utf-8-sig")
+            if match := _PACKAGE_LINE.match(text):
+                result.header["package"] = result.header["package"] or match[1]
+        return result
 
 
 class Composer:
@@ -66,7 +83,7 @@ class Composer:
         self._name = flags.config_name or CONFIG_NAME
         self._has_own_files = bool(flags.config_dir or flags.config_path)
         self._loader = ConfigLoaderImpl(search_path)
-        self._repository: Any = CachingConfigRepository(self._loader.repository)
+        self._repository: Any = _Repository(self._loader.repository)
         for method in ("group_exists", "config_exists", "get_group_options"):
             setattr(self._repository, method, cache(getattr(self._repository, method)))
         with _as_user_error():
@@ -132,6 +149,11 @@ class Composer:
             tree: Json = {}
             for addition, _ in files:
                 tree = _merged(tree, addition)
+            if isinstance(preset := tree.get("experiment"), dict) and preset.keys() & tree.keys():
+                raise UserError(
+                    f"the experiment's file sets {min(preset.keys() & tree.keys())} to no effect: "
+                    "start it with the line `# @package _global_`"
+                )
             known = listing.overrides.known_choices.items()
             choices = {k: v for k, v in known if not k.startswith(("hydra/", "stages"))}
             nodes = [node for _, node in files if node is not None]
