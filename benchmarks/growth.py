@@ -1,6 +1,8 @@
 """Every verb, importer, stage and library call, at one size and at ten times that.
 
 python -m benchmarks.growth [verbs] [importers] [stages] [library] [--only NAME...]
+
+The `sft` row downloads its model, 1 GB, unless it is cached: run `hydrarig target=sft` first.
 """
 
 import argparse
@@ -41,6 +43,7 @@ STAGES = [
     ("policy", "policy.steps", 200, []),
     ("evaluate", "evaluate.episodes", 100, []),
     ("agent", "agent.steps", 1000, ["env=mujoco/pendulum", "agent.evaluate_every=1000"]),
+    ("sft", "sft.steps", 2, ["sft.example.train=2", "sft.example.validation=1"]),
 ]
 # The parent's pages count towards a forked child's peak, so commands start from a small process.
 METER = """
@@ -111,7 +114,7 @@ def importers(folder, scale, wanted):
 def stages(folder, scale, wanted):
     """The stage alone is timed: the smoke sizes hold elsewhere, and its inputs are stored."""
     before = {"codec": "data", "carrier_pretrain": "data", "carrier": "carrier_pretrain"}
-    before |= {"policy": "carrier", "evaluate": "policy"}
+    before |= {"policy": "carrier", "evaluate": "policy", "sft": "sft_example"}
     for stage, setting, size, overrides in STAGES:
         if wanted(stage):
             sizes = ["data.episodes=100", "data.image_size=48", f"{setting}={size * scale}"]
@@ -119,6 +122,10 @@ def stages(folder, scale, wanted):
             if stage in before:
                 hydrarig(*command, f"target={before[stage]}")
             yield stage, f"{setting}={size * scale:,}", hydrarig(*command, f"target={stage}")
+            if stage == "data":
+                (run,) = open_runs(folder / "store")
+                timed = hydrarig("reproduce", run.id, "--store", folder / "store")
+                yield "reproduce, of data", f"{setting}={size * scale:,}", timed
 
 
 def library(folder, scale, wanted):

@@ -50,7 +50,12 @@ def submit_ours(slurm: Slurm, label: str, *sweep: str) -> float:
         f"{label}: {len(points)} points, {len(jobs)} jobs in {arrays} arrays, "
         f"{seconds:.1f} s, {cpu:.1f} s of CPU"
     )
-    slurm("scancel", f"--user={os.getuid()}")
+    env = os.environ | {"SLURM_CONF": slurm.conf}
+    for verb in ("status", "cancel"):
+        began = time.perf_counter()
+        subprocess.check_output([*HYDRARIG, verb, f"--store={store}"], env=env)
+        print(f"  {verb}: {time.perf_counter() - began:.2f} s")
+    until(lambda: not slurm("squeue", "-h"), 60)
     return cpu
 
 

@@ -33,7 +33,8 @@ class Member(NamedTuple):
 def write_crate(runs: Sequence[Run], out: Path, *, inputs: bool, licence: str | None) -> list[str]:
     """Pack the runs with their results and source. Returns the outside inputs that it left out."""
     store = runs[0].store
-    records = {ref: _sound(store, ref) for run in runs for ref in run.refs.values()}
+    refs = dict.fromkeys(ref for run in runs for ref in run.refs.values())
+    records = {ref: _sound(store, ref) for ref in refs}
     places = [f"stages/{ref}" for ref in records] + [f"runs/{run.id}" for run in runs]
     folders = {place: _members(store, store.root / place, place) for place in places}
     outside = {
