@@ -149,11 +149,13 @@ class Composer:
             tree: Json = {}
             for addition, _ in files:
                 tree = _merged(tree, addition)
-            if isinstance(preset := tree.get("experiment"), dict) and preset.keys() & tree.keys():
-                raise UserError(
-                    f"the experiment's file sets {min(preset.keys() & tree.keys())} to no effect: "
-                    "start it with the line `# @package _global_`"
-                )
+            for default, (addition, _) in zip(listing.defaults, files):
+                preset = addition.get("experiment", {}) if default.package == "experiment" else {}
+                if stranded := preset.keys() & tree.keys():
+                    raise UserError(
+                        f"{default.config_path} sets {min(stranded)} to no effect: "
+                        "start it with the line `# @package _global_`"
+                    )
             known = listing.overrides.known_choices.items()
             choices = {k: v for k, v in known if not k.startswith(("hydra/", "stages"))}
             nodes = [node for _, node in files if node is not None]
