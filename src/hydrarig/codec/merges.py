@@ -15,6 +15,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from hydrarig.codec.axes import EMPTY, ESCAPED, Ints
+from hydrarig.codec.prefetch import prefetch
 
 Longs = NDArray[np.int64]
 
@@ -26,6 +27,7 @@ KEY_MASK = (1 << KEY_BITS) - 1
 MAX_FRAMES = 1 << (63 - KEY_BITS)
 # In a linear grid the last cell of a token holds BACK less its distance from the root.
 BACK = ESCAPED
+AHEAD = 12  # positions of a list whose cells are fetched early, as a large grid outgrows the cache
 
 
 class Shape(NamedTuple):
@@ -119,6 +121,7 @@ def _collect(
     guarded = tokens[a, CLOSES] != 0 and tokens[b, CLOSES] != 0
     kept, found, taken = lists[side, 0], tail, tail
     for entry in range(lists[side, 0], lists[side, 1]):
+        prefetch(grid, where[min(entry + AHEAD, len(where) - 1)])
         if grid[where[entry]] != side:
             continue
         where[kept] = where[entry]
@@ -255,6 +258,7 @@ def learn(grid: Ints, tokens: Longs, known: int, shape: Shape) -> Ints:
         for token in range(counted, known):
             distinct = 0
             for entry in range(lists[token, 0], lists[token, 1]):
+                prefetch(grid, where[min(entry + AHEAD, tail - 1)])
                 for index in range(_partners(grid, tokens, where[entry], token, shape, partners)):
                     partner = partners[index]
                     seen[distinct] = partner
@@ -301,6 +305,7 @@ def learn(grid: Ints, tokens: Longs, known: int, shape: Shape) -> Ints:
             continue
 
         for entry in range(tail, end):
+            prefetch(grid, where[min(entry + AHEAD, end - 1)])
             at = where[entry]
             for member in (at + 0, at + gap):
                 token = grid[member]
