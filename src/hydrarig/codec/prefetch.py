@@ -7,8 +7,7 @@ from numba import types
 from numba.extending import intrinsic
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start loading `array[index]` of a contiguous array. It never faults, and changes nothing."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -21,3 +20,6 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(array, index), emit
+
+
+prefetch: Any = intrinsic(_prefetch)  # kernels call it without the first argument
