@@ -60,11 +60,13 @@ class _Repository(CachingConfigRepository):
     def load_config(self, config_path: str) -> ConfigResult | None:
         known = len(self.cache)
         result = super().load_config(config_path)
-        if result and len(self.cache) > known and result.path.startswith("file://"):
+        if not result or len(self.cache) == known or result.header["package"]:
+            return result
+        if result.path.startswith("file://"):
             name = f"{config_path.removesuffix('.yaml')}.yaml"
             text = Path(result.path.removeprefix("file://"), name).read_text("utf-8-sig")
             if match := _PACKAGE_LINE.match(text):
-                result.header["package"] = result.header["package"] or match[1]
+                result.header["package"] = match[1]
         return result
 
 
