@@ -17,10 +17,10 @@ from hydrarig.engine.attempt import Attempt
 from hydrarig.engine.build import arguments_for, build, locate
 from hydrarig.engine.code import Code
 from hydrarig.engine.context import Context, plain
-from hydrarig.engine.digests import content_digest
 from hydrarig.engine.disk import Json, remove_tree, seal
 from hydrarig.engine.errors import Stopped, UserError, missing_extra, summarise
 from hydrarig.engine.frozen import FrozenCode
+from hydrarig.engine.handover import changed_files, checked_inputs, prepare_outputs
 from hydrarig.engine.placement import STOP_SIGNALS
 from hydrarig.engine.plan import Node
 from hydrarig.engine.plots import draw_plots
@@ -28,11 +28,8 @@ from hydrarig.engine.state import seed_globals
 from hydrarig.engine.store import (
     LOG,
     METRICS,
-    PLOTS,
     PROVENANCE,
-    Damaged,
     Store,
-    content_of,
     outputs_in,
 )
 
@@ -64,7 +61,7 @@ def run_stage(job: Job, on_progress: Callable[[int, int], None]) -> str:
     code = store.thaw(node.source)
     frozen = FrozenCode(code, store)
     frozen.install()
-    inputs, digests = _checked_inputs(job)
+    inputs, digests = checked_inputs(store, node)
     context = Context(
         attempt.out,
         inputs,
@@ -80,9 +77,9 @@ def run_stage(job: Job, on_progress: Callable[[int, int], None]) -> str:
     try:
         metrics = _call(node, context)
         on_stop(lambda: None)  # what remains is short, and stopping now would lose the result
-        _checked_inputs(job)
+        checked_inputs(store, node)
     except BaseException:
-        if _files_changed(job):  # its checkpoints may hold a mix of both versions
+        if changed_files(store, node):  # its checkpoints may hold a mix of both versions
             remove_tree(attempt.checkpoints)
         raise
     finally:
@@ -90,7 +87,7 @@ def run_stage(job: Job, on_progress: Callable[[int, int], None]) -> str:
             context.close()
 
     gc.collect()  # closes files that the stage left open
-    _prepare_outputs(attempt.out)
+    prepare_outputs(attempt.out)
     record = {
         **vars(node),
         "modules": code.modules,
@@ -178,43 +175,6 @@ def _metrics(returned: Mapping[str, Any], prefix: str = "") -> Json:
             )
         metrics[f"{prefix}{name}"] = value
     return metrics
-
-
-def _files_changed(job: Job) -> list[str]:
-    return [
-        file["path"]
-        for file in job.node.files.values()
-        if not Path(file["path"]).exists()
-        or content_digest(Path(file["path"]), job.store.cache) != file["digest"]
-    ]
-
-
-def _checked_inputs(job: Job) -> tuple[dict[str, Path], dict[str, str]]:
-    """The path and the content digest of each input."""
-    if changed := _files_changed(job):
-        raise UserError(f"{changed[0]} has changed since launch; run the command again")
-    paths = {name: Path(file["path"]) for name, file in job.node.files.items()}
-    digests = {name: file["digest"] for name, file in job.node.files.items()}
-    for name, ref in zip(job.node.needs, job.node.parents):
-        try:
-            record = job.store.verified(ref)
-        except Damaged as damage:
-            raise Damaged(f"its input {name} is damaged: {damage}. Inputs are read-only") from None
-        if record is None:
-            raise UserError(f"its input {name} is not in the store")
-        paths[name], digests[name] = job.store.result(ref), content_of(record)
-    return paths, digests
-
-
-def _prepare_outputs(out: Path) -> None:
-    for name in (PROVENANCE, LOG, PLOTS):
-        if (out / name).exists():
-            raise UserError(f"the name {name} in ctx.out is the engine's; choose another")
-    for link in filter(Path.is_symlink, list(out.rglob("*"))):
-        # The folder is about to move, and links within it must still hold afterwards.
-        if (target := link.readlink()).is_relative_to(out):
-            link.unlink()
-            link.symlink_to(os.path.relpath(target, link.parent))
 
 
 def _send_output_to(path: Path) -> None:
