@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hydrarig.cli.arguments import add_comparison, add_selection, selected_runs, verb_parser
+from hydrarig.engine.disk import entries
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.runs import Run
 from hydrarig.engine.store import METRICS
@@ -74,10 +75,8 @@ def main(arguments: list[str]) -> int:
         if kind in _TABLES:
             draft.write_bytes(_table(runs, kind, args))
         elif kind == "crate":
-            for path in write_crate(runs, draft, inputs=args.inputs, licence=args.license):
-                print(
-                    f"left out {path}, which reproducing needs; --inputs adds it", file=sys.stderr
-                )
+            for line in write_crate(runs, draft, inputs=args.inputs, licence=args.license):
+                print(f"left out {line}", file=sys.stderr)
         else:
             _FOLDERS[kind](runs, draft)
     print(f"wrote {args.out}")
@@ -125,20 +124,28 @@ def _sole(runs: list[Run], stage: str) -> Run:
     return found.popitem()[1]
 
 
+def _exportable(run: Run, stage: str, part: str) -> Path:
+    """A stage's folder, of which `part` will be read."""
+    folder = run.path(stage)
+    for path in (folder / part, *(folder / part / name for name, _ in entries(folder / part))):
+        if path.is_symlink() and not run.store.holds(path):
+            raise UserError(f"{path} is a link out of the store, which no export follows")
+    return folder
+
+
 def _policy(runs: list[Run], out: Path) -> None:
     run = _sole(runs, "policy")
     if "codec" not in run.refs:
         raise UserError(f"run {run.id} has no codec stage; export the run that trained its policy")
-    stages: dict[str, Path] = {
-        name: run.path(name) for name in run.refs if name in ("policy", "codec", "carrier")
-    }
+    parts = {"policy": "policy", "codec": "codec", "carrier": ""}
+    stages = {name: _exportable(run, name, parts[name]) for name in parts if name in run.refs}
     from hydrarig.policy import bundle  # imports torch
 
     bundle.export(out, stages, run.config)
 
 
 def _lerobot(runs: list[Run], out: Path) -> None:
-    pack = _sole(runs, "data").path("data") / "pack"
+    pack = _exportable(_sole(runs, "data"), "data", "pack") / "pack"
     from hydrarig.packs.export import export_lerobot
 
     try:

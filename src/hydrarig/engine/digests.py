@@ -10,7 +10,7 @@ from pathlib import Path
 from hydrarig.engine.disk import digest_of, read_cache, write_cache
 
 # What viewers and tools leave behind in folders.
-_LITTER = frozenset({".DS_Store", ".git", ".ipynb_checkpoints", "__pycache__"})
+LITTER = frozenset({".DS_Store", ".git", ".ipynb_checkpoints", "__pycache__"})
 # A file changed within one clock tick of being read could change again unnoticed. This also
 # covers coarse timestamps and a file server's clock running a little behind.
 _SETTLED_NS = 3_000_000_000
@@ -24,10 +24,12 @@ def file_digest(path: Path | str) -> str:
 
 
 def walk(root: Path | str, above: tuple[int, ...] = ()) -> Iterator[tuple[str, os.stat_result]]:
-    """Every file below `root` by relative name. Links are followed, except in circles."""
+    """Every file below an outside folder by relative name. Follows links, except in circles."""
     with os.scandir(root) as listing:
-        entries = [entry for entry in listing if entry.name not in _LITTER]
+        entries = [entry for entry in listing if entry.name not in LITTER]
     for entry in entries:
+        if entry.is_symlink() and not os.path.exists(entry):  # noqa: PTH110
+            continue  # it leads nowhere, or to itself
         if entry.is_file():
             yield entry.name, entry.stat()
         elif entry.is_dir() and (inode := entry.stat().st_ino) not in above:
@@ -42,8 +44,15 @@ def stamp(stat: os.stat_result) -> list[int]:
 
 def inventory(root: Path, cache: Path | None = None, *, remember: bool = True) -> dict[str, str]:
     """The digest of each file below `root`; a lone file has the empty name."""
-    began = time.time_ns()
     stats = dict(sorted(walk(root))) if root.is_dir() else {"": root.stat()}
+    return digests_of(root, stats, cache, remember=remember)
+
+
+def digests_of(
+    root: Path, stats: dict[str, os.stat_result], cache: Path | None, *, remember: bool
+) -> dict[str, str]:
+    """The digests of the files in `stats`, which were looked at just now."""
+    began = time.time_ns()
     paths = {name: f"{root}/{name}".removesuffix("/") for name in stats}
     cost = sum(stat.st_size + _COST_OF_OPENING_BYTES for stat in stats.values())
     if cost < _WORTH_CACHING_BYTES:

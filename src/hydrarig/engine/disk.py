@@ -3,7 +3,8 @@
 import hashlib
 import json
 import os
-import shutil
+import stat
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -85,15 +86,47 @@ def sync(path: Path | str) -> None:
         os.close(descriptor)
 
 
+def entries(
+    root: Path | str, enter: Callable[[str], bool] = lambda name: True
+) -> Iterator[tuple[str, os.stat_result]]:
+    """All that lies below `root` by relative name, each folder before its contents.
+
+    Links are never followed, and what disappears meanwhile is passed over.
+    """
+    pending = [""]
+    while pending:
+        prefix = pending.pop()
+        with suppress(FileNotFoundError):
+            for name in os.listdir(f"{root}/{prefix}"):  # noqa: PTH208 (pathlib is slow)
+                try:
+                    status = os.lstat(f"{root}/{prefix}{name}")
+                except FileNotFoundError:
+                    continue
+                yield prefix + name, status
+                if stat.S_ISDIR(status.st_mode) and enter(prefix + name):
+                    pending.append(f"{prefix}{name}/")
+
+
 def sync_tree(root: Path) -> None:
-    for folder, _, names in os.walk(root):
-        for name in names:
-            sync(f"{folder}/{name}")
-        sync(folder)
+    for name, status in entries(root):
+        # Opening a link would follow it, and opening a pipe would wait for a writer.
+        if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
+            sync(f"{root}/{name}")
+    sync(root)
 
 
 def remove_tree(path: Path) -> None:
-    shutil.rmtree(path, ignore_errors=True)
+    """Delete as much as can be deleted of a folder, a file or a link, but nothing behind a link."""
+    with suppress(OSError):
+        if not stat.S_ISDIR(mode := path.lstat().st_mode):
+            path.unlink()
+            return
+        if mode & stat.S_IRWXU != stat.S_IRWXU:
+            with suppress(PermissionError):
+                path.chmod(mode | stat.S_IRWXU)
+        for child in list(path.iterdir()):
+            remove_tree(child)
+        path.rmdir()
 
 
 def children(folder: Path) -> list[str]:

@@ -9,11 +9,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hydrarig.engine.code import Code
-from hydrarig.engine.digests import inventory
+from hydrarig.engine.contents import (
+    ELAPSED,
+    LOG,
+    METRICS,
+    PLOTS,
+    PROVENANCE,
+    Comparison,
+    compare,
+    differing_files,
+    outputs_in,
+)
 from hydrarig.engine.disk import (
     Json,
     children,
     digest_of,
+    entries,
     read_sealed,
     remove_tree,
     seal,
@@ -24,13 +35,8 @@ from hydrarig.engine.disk import (
 )
 from hydrarig.engine.errors import UserError
 
-PROVENANCE = "provenance.json"
-LOG = "log"
-METRICS = "metrics.jsonl"
-ELAPSED = "elapsed.txt"
-PLOTS = "plots.d"
-INCIDENTAL = (PROVENANCE, LOG, ELAPSED, PLOTS)
-"""What the engine adds to a result. These differ from one execution to the next."""
+__all__ = ["ELAPSED", "LOG", "METRICS", "PLOTS", "PROVENANCE", "differing_files", "outputs_in"]
+
 # A store may be a folder that also holds its user's files, and these tell ours from theirs.
 _KEYED = re.compile(r"[0-9a-f]{16}|[0-9a-f]{64}(\.lease|\.json|-[0-9a-f]{12})?")
 _DRAFT = re.compile(r"\.[0-9a-f]{16}.*\.[0-9a-f]{12}")
@@ -44,21 +50,6 @@ def split_ref(ref: str) -> tuple[str, str]:
     """A ref, `<stage>/<key>`, names one result."""
     name, _, key = ref.partition("/")
     return name, key
-
-
-def outputs_in(folder: Path, cache: Path | None = None, *, remember: bool = True) -> dict[str, str]:
-    digests = inventory(folder, cache, remember=remember)
-    return {name: d for name, d in digests.items() if name.partition("/")[0] not in INCIDENTAL}
-
-
-def differing_files(expected: dict[str, str], found: dict[str, str]) -> list[str]:
-    """The first few differences between two inventories, in words."""
-    problems = [f"{name} is missing" for name in expected if name not in found]
-    problems += [f"{name} was added" for name in found if name not in expected]
-    problems += [
-        f"{name} has changed" for name in found if expected.get(name, found[name]) != found[name]
-    ]
-    return problems[:5] + [f"{len(problems) - 5} more"] * (len(problems) > 5)
 
 
 def content_of(provenance: Json) -> str:
@@ -173,16 +164,39 @@ class Store:
 
     def verified(self, ref: str, *, trust_cache: bool = True, remember: bool = True) -> Json | None:
         """As `provenance`, having checked every file of the result."""
+        examined = self.examined(ref, trust_cache=trust_cache, remember=remember)
+        return examined[0] if examined else None
+
+    def examined(
+        self, ref: str, *, trust_cache: bool = True, remember: bool = True
+    ) -> tuple[Json, Comparison] | None:
+        """As `verified`, with what the check found."""
         if (record := self.provenance(ref)) is None:
             return None
         try:
             cache = self.cache if trust_cache else None
-            found = outputs_in(self.result(ref), cache, remember=remember)
+            found = compare(self.result(ref), record, cache, remember=remember)
         except FileNotFoundError:  # another launch has just set it aside
             return None
-        if problems := differing_files(record["outputs"], found):
+        if found.damage and not self.result(ref).exists():
+            return None
+        if problems := found.damage + [f"{name} was added" for name in found.added[:5]]:
             raise Damaged(", ".join(problems))
-        return record
+        return record, found
+
+    def require(self, ref: str, called: str) -> tuple[Json, Comparison]:
+        """As `examined`, for a result that must be there."""
+        try:
+            examined = self.examined(ref)
+        except Damaged as damage:
+            raise Damaged(f"{called} is damaged: {damage}") from None
+        if examined is None:
+            raise UserError(f"{called} is not in the store")
+        return examined
+
+    def holds(self, path: Path) -> bool:
+        """Whether `path` is still among the store's results once its links are followed."""
+        return Path(os.path.realpath(path)).is_relative_to((self.root / "stages").resolve())
 
     def set_aside(self, ref: str) -> Path:
         aside = self.root / "damaged" / f"{ref}-{token()}"
@@ -196,9 +210,11 @@ class Store:
         target = self.result(ref)
         target.parent.mkdir(parents=True, exist_ok=True)
         if self.is_shared:  # some libraries write through private temporary files
-            for path in (p for p in draft.rglob("*") if p.is_file() and not p.is_symlink()):
-                with suppress(PermissionError):
-                    path.chmod(path.stat().st_mode | stat.S_IRGRP)
+            for name, status in entries(draft):
+                wanted = stat.S_IRGRP | (status.st_mode & stat.S_IXUSR) >> 3
+                if not stat.S_ISLNK(status.st_mode) and ~status.st_mode & wanted:
+                    with suppress(PermissionError):
+                        (draft / name).chmod(status.st_mode | wanted)
         sync_tree(draft)
         try:
             os.rename(draft, target)  # noqa: PTH104
@@ -216,8 +232,6 @@ class Store:
         trash = path.with_name(f".{path.name}.{token()}")
         with suppress(FileNotFoundError):
             path.rename(trash)
-        if trash.is_file():
-            trash.unlink()
         remove_tree(trash)
 
     def freeze(self, code: Code) -> None:

@@ -1,7 +1,9 @@
 """Runs as an RO-Crate archive: a zipped part of a store, described as a Process Run Crate."""
 
+import hashlib
 import json
 import mimetypes
+import stat
 import zipfile
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -11,11 +13,12 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from hydrarig.engine.digests import content_digest, inventory
-from hydrarig.engine.disk import FORMAT, Json
+from hydrarig.engine.contents import INCIDENTAL, LINK, PROVENANCE, is_digest
+from hydrarig.engine.digests import content_digest, file_digest, inventory
+from hydrarig.engine.disk import FORMAT, Json, entries, seal
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.runs import Run, flatten_settings
-from hydrarig.engine.store import Damaged, Store
+from hydrarig.engine.store import Store
 from hydrarig.report.trials import is_number, label
 
 METADATA = "ro-crate-metadata.json"
@@ -26,17 +29,30 @@ _TEXT = (".json", ".jsonl", ".yaml", ".txt", ".csv", ".ply", "/log")
 
 
 class Member(NamedTuple):
-    path: Path
+    content: Path | bytes
     digest: str
+
+    @classmethod
+    def sealed(cls, record: Json) -> "Member":
+        data = seal(record).encode()
+        return cls(data, hashlib.sha256(data).hexdigest())
+
+    @property
+    def size(self) -> int:
+        return len(self.content) if isinstance(self.content, bytes) else self.content.stat().st_size
 
 
 def write_crate(runs: Sequence[Run], out: Path, *, inputs: bool, licence: str | None) -> list[str]:
-    """Pack the runs with their results and source. Returns the outside inputs that it left out."""
+    """Pack the runs with their results and source. Returns a line for each thing left out."""
     store = runs[0].store
     refs = dict.fromkeys(ref for run in runs for ref in run.refs.values())
-    records = {ref: _sound(store, ref) for ref in refs}
-    places = [f"stages/{ref}" for ref in records] + [f"runs/{run.id}" for run in runs]
-    folders = {place: _members(store, store.root / place, place) for place in places}
+    records: dict[str, Json] = {}
+    folders: dict[str, dict[str, Member]] = {}
+    left_out: list[str] = []
+    for ref in refs:
+        records[ref], folders[f"stages/{ref}"] = _result(store, ref, left_out)
+    for place in (f"runs/{run.id}" for run in runs):
+        folders[place] = _members(store, store.root / place, place)
     outside = {
         f["digest"]: f["path"] for record in records.values() for f in record["files"].values()
     }
@@ -61,8 +77,34 @@ def write_crate(runs: Sequence[Run], out: Path, *, inputs: bool, licence: str | 
             for name, member in members.items():
                 # Weights and pictures hardly shrink, and deflating them is slow.
                 method = zipfile.ZIP_DEFLATED if name.endswith(_TEXT) else zipfile.ZIP_STORED
-                archive.write(member.path, name, method)
-    return [] if inputs else list(outside.values())
+                if isinstance(member.content, bytes):
+                    archive.writestr(name, member.content, method)
+                else:
+                    archive.write(member.content, name, method)
+    if not inputs:
+        left_out += [f"{p}, which reproducing needs; --inputs adds it" for p in outside.values()]
+    return left_out
+
+
+def _result(store: Store, ref: str, left_out: list[str]) -> tuple[Json, dict[str, Member]]:
+    """Only files become members. The record tells an import of links, empty folders and modes."""
+    folder = store.result(ref)
+    if not folder.exists():
+        raise UserError(f"{folder} is missing; only complete runs can be archived")
+    record, (outputs, _, _) = store.require(ref, str(folder))
+    members = {name: Member(folder / name, d) for name, d in outputs.items() if is_digest(d)}
+    for name, status in entries(folder, INCIDENTAL.__contains__):
+        if name.partition("/")[0] in INCIDENTAL and stat.S_ISREG(status.st_mode):
+            members[name] = Member(folder / name, file_digest(folder / name))
+    left_out += [
+        f"what lies behind the link {folder / name}"
+        for name, description in outputs.items()
+        if description.startswith(LINK) and not store.holds(folder / name)
+    ]
+    if outputs != record["outputs"]:  # an early record, which names no links or folders
+        record = record | {"layout": {n: d for n, d in outputs.items() if not is_digest(d)}}
+    members[PROVENANCE] = Member.sealed(record)
+    return record, {f"stages/{ref}/{name}": member for name, member in members.items()}
 
 
 def _members(store: Store, path: Path, place: str) -> dict[str, Member]:
@@ -114,16 +156,6 @@ def _graph(
     yield from (_run(run, records) for run in runs)
 
 
-def _sound(store: Store, ref: str) -> Json:
-    try:
-        record = store.verified(ref)
-    except Damaged as damage:
-        raise Damaged(f"{store.result(ref)} is damaged: {damage}") from None
-    if record is None:
-        raise UserError(f"{store.result(ref)} is missing; only complete runs can be archived")
-    return record
-
-
 def _links(*ids: str) -> list[Json]:
     return [{"@id": id} for id in ids]
 
@@ -137,7 +169,7 @@ def _file(name: str, member: Member) -> Json:
         "@id": quote(name),
         "@type": "File",
         "name": name.rpartition("/")[2],
-        "contentSize": str(member.path.stat().st_size),
+        "contentSize": str(member.size),
         "encodingFormat": mimetypes.guess_type(name)[0] or "application/octet-stream",
         "sha256": member.digest,
     }

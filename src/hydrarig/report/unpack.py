@@ -10,6 +10,7 @@ import zlib
 from pathlib import Path
 from urllib.parse import unquote
 
+from hydrarig.engine.contents import INCIDENTAL, METRICS, furnish, is_digest
 from hydrarig.engine.digests import content_digest
 from hydrarig.engine.disk import Json, children, sync_tree
 from hydrarig.engine.errors import UserError
@@ -33,8 +34,10 @@ def import_crate(path: Path, store: Store) -> tuple[list[Run], int]:
         try:
             with zipfile.ZipFile(path) as archive:
                 _extract(archive, staged.root)
+            for ref in staged.refs():
+                _furnish(staged, ref)
             runs = _checked(staged)
-        except (zipfile.BadZipFile, zlib.error, EOFError, Damaged) as error:
+        except (zipfile.BadZipFile, zlib.error, EOFError, FileExistsError, Damaged) as error:
             raise UserError(f"{path} is not a sound crate: {error}") from error
         except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
             raise UserError(f"{path} is not a crate that hydrarig wrote: {error!r}") from error
@@ -77,6 +80,16 @@ def _extract(archive: zipfile.ZipFile, folder: Path) -> None:
                 file.write(block)
         if digest.hexdigest() != expected:
             raise Damaged(f"{name} has changed")
+
+
+def _furnish(staged: Store, ref: str) -> None:
+    record = staged.provenance(ref) or {}
+    outputs = record.get("layout") or record["outputs"]
+    for name, description in outputs.items():
+        is_engines = name.partition("/")[0] in (*INCIDENTAL, METRICS) and not is_digest(description)
+        if is_engines or not _MEMBER.fullmatch(f"stages/{ref}/{name}"):
+            raise Damaged(f"{name!r} has no place in a result")
+    furnish(staged.result(ref), outputs, record.get("modes", {}))
 
 
 def _files_only(entity: Json) -> Json | None:

@@ -1,0 +1,168 @@
+"""What a result's folder holds, and how that compares with its record. No link is followed.
+
+A record's `outputs` gives each file's digest, and a word for whatever else a folder can hold.
+"""
+
+import os
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from hydrarig.engine.digests import LITTER, digests_of
+from hydrarig.engine.disk import Json, entries
+
+PROVENANCE = "provenance.json"
+LOG = "log"
+METRICS = "metrics.jsonl"
+ELAPSED = "elapsed.txt"
+PLOTS = "plots.d"
+INCIDENTAL = (PROVENANCE, LOG, ELAPSED, PLOTS)
+"""What the engine adds to a result. These differ from one execution to the next."""
+LINK, FOLDER = "link:", "folder"
+_WORDS = {stat.S_IFDIR: FOLDER, stat.S_IFIFO: "pipe", stat.S_IFSOCK: "socket"}
+
+Stats = dict[str, os.stat_result]
+
+
+class Comparison(NamedTuple):
+    outputs: dict[str, str]  # what the folder should hold
+    damage: list[str]
+    added: list[str]  # a folder stands for all that is in it
+
+
+def is_digest(description: str) -> bool:
+    return len(description) == 64 and not description.startswith(LINK)
+
+
+def is_litter(name: str) -> bool:
+    return name.rpartition("/")[2] in LITTER
+
+
+def folders_of(names: Iterable[str]) -> set[str]:
+    """Every folder that one of `names` lies in, however deep."""
+    folders = set()
+    for name in names:
+        while (name := name.rpartition("/")[0]) and name not in folders:
+            folders.add(name)
+    return folders
+
+
+def outputs_in(folder: Path) -> dict[str, str]:
+    return describe(folder)["outputs"]
+
+
+def describe(folder: Path) -> Json:
+    """The fields of a record that say what its folder holds."""
+    everything = _scan(folder)
+    stats = {name: status for name, status in everything.items() if not is_litter(name)}
+    filled = folders_of(stats)
+    umask = os.umask(0o077)
+    os.umask(umask)
+    # Modes stay out of `outputs`, or digests would depend on who ran the stage.
+    modes = {}
+    for name, status in stats.items():
+        usual = (0o777 if stat.S_ISDIR(status.st_mode) else 0o666) & ~umask
+        if not stat.S_ISLNK(status.st_mode) and status.st_mode & 0o777 != usual:
+            modes[name] = f"{status.st_mode & 0o777:o}"
+    return {
+        "outputs": _described(folder, {n: s for n, s in stats.items() if n not in filled}),
+        "modes": modes,
+        "unchecked": sorted(everything.keys() - stats.keys()),
+    }
+
+
+def compare(
+    folder: Path, record: Json, cache: Path | None = None, *, remember: bool = True
+) -> Comparison:
+    outputs = record["outputs"]
+    stats = _scan(folder, _folders_in(outputs) if "modes" in record else None)
+    if "modes" not in record:
+        outputs = restated(folder, record, stats)
+    folders = _folders_in(outputs)
+    own = {name: status for name, status in stats.items() if name in outputs}
+    found = _described(folder, own, cache, remember=remember)
+    unchecked = record.get("unchecked", list(filter(is_litter, stats)))
+    added = sorted(stats.keys() - own.keys() - folders - set(unchecked))
+    return Comparison(outputs, differing_files(outputs, found), added)
+
+
+def restated(folder: Path, record: Json, stats: Stats | None = None) -> dict[str, str]:
+    """A record's `outputs` as they would be recorded today.
+
+    Records without `modes` name only files, and among them those behind links.
+    """
+    outputs: dict[str, str] = record["outputs"]
+    if "modes" in record:
+        return outputs
+    stats = _scan(folder) if stats is None else stats
+    stats = {name: status for name, status in stats.items() if not is_litter(name)}
+    filled = folders_of(outputs)
+    links = {name for name, status in stats.items() if stat.S_ISLNK(status.st_mode)}
+    others = {
+        name: status
+        for name, status in stats.items()
+        if name in links or not (stat.S_ISREG(status.st_mode) or name in filled)
+    }
+    if not others:
+        return outputs
+    root, kept = folder.resolve(), {}
+    for name, digest in outputs.items():
+        if is_digest(digest) and links & {name, *folders_of([name])}:
+            real = Path(os.path.realpath(folder / name))
+            if not real.is_relative_to(root) or outputs.get(str(real.relative_to(root))) == digest:
+                continue
+        kept[name] = digest
+    filled = folders_of([*kept, *others])
+    return _described(folder, {n: s for n, s in others.items() if n not in filled}) | kept
+
+
+def differing_files(expected: dict[str, str], found: dict[str, str]) -> list[str]:
+    """The first few differences between two inventories, in words."""
+    problems = [f"{name} is missing" for name in expected if name not in found]
+    problems += [f"{name} was added" for name in found if name not in expected]
+    problems += [
+        f"{name} has changed" for name in found if expected.get(name, found[name]) != found[name]
+    ]
+    return problems[:5] + [f"{len(problems) - 5} more"] * (len(problems) > 5)
+
+
+def furnish(folder: Path, outputs: dict[str, str], modes: dict[str, str]) -> None:
+    """To a folder that holds only files, add the rest of a result."""
+    # Every folder before any link, so that nothing can be made through a link.
+    for name in sorted(_folders_in(outputs)):
+        (folder / name).mkdir(exist_ok=True)
+    for name, description in outputs.items():
+        if description.startswith(LINK):
+            (folder / name).symlink_to(description.removeprefix(LINK))
+        elif description == _WORDS[stat.S_IFIFO]:
+            os.mkfifo(folder / name)
+        elif description == _WORDS[stat.S_IFSOCK]:
+            os.mknod(folder / name, stat.S_IFSOCK | 0o666)
+    for name, status in reversed(list(entries(folder))):
+        if name in modes and not stat.S_ISLNK(status.st_mode):
+            (folder / name).chmod(int(modes[name], 8) & 0o777)
+
+
+def _folders_in(outputs: dict[str, str]) -> set[str]:
+    return folders_of(outputs) | {name for name, word in outputs.items() if word == FOLDER}
+
+
+def _scan(folder: Path, within: set[str] | None = None) -> Stats:
+    def enter(name: str) -> bool:
+        return name != PLOTS and not is_litter(name) if within is None else name in within
+
+    return {name: status for name, status in entries(folder, enter) if name not in INCIDENTAL}
+
+
+def _described(
+    folder: Path, stats: Stats, cache: Path | None = None, *, remember: bool = True
+) -> dict[str, str]:
+    files = {name: status for name, status in stats.items() if stat.S_ISREG(status.st_mode)}
+    found = digests_of(folder, files, cache, remember=remember)
+    for name in stats.keys() - files.keys():
+        if stat.S_ISLNK(mode := stats[name].st_mode):
+            found[name] = LINK + os.readlink(folder / name)  # noqa: PTH115 (keeps the exact text)
+        else:
+            found[name] = _WORDS.get(stat.S_IFMT(mode), "device")
+    return dict(sorted(found.items()))
