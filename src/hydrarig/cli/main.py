@@ -9,6 +9,7 @@ from pathlib import Path
 
 from hydrarig.engine.code import make_importable
 from hydrarig.engine.errors import UserError, missing_extra
+from hydrarig.engine.masking import mask
 
 VERBS = (
     "ls",
@@ -47,7 +48,7 @@ def main() -> None:
             isinstance(error, ImportError) and not command
         ):
             raise
-        print(f"hydrarig: {command or error}", file=sys.stderr)
+        print(f"hydrarig: {command or mask(str(error))}", file=sys.stderr)
         status = 2
     gc.freeze()  # spares the collection at exit
     sys.exit(status)

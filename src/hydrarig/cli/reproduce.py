@@ -8,6 +8,7 @@ from pathlib import Path
 from hydrarig.cli.arguments import verb_parser
 from hydrarig.engine.code import CodeIndex, make_importable
 from hydrarig.engine.disk import Json, canonical, children, remove_tree
+from hydrarig.engine.environment import call_resolvers_with
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.outcomes import Outcome
 from hydrarig.engine.placement import Placement
@@ -15,6 +16,7 @@ from hydrarig.engine.plan import Node
 from hydrarig.engine.runs import Run, open_run
 from hydrarig.engine.scheduler import Scheduler
 from hydrarig.engine.store import Store, differing_files
+from hydrarig.launch.concealment import call_resolver
 from hydrarig.launch.console import Console
 from hydrarig.report.text import table
 
@@ -36,8 +38,14 @@ def main(arguments: list[str]) -> int:
     scratch = Store.at(args.scratch or tempfile.mkdtemp(prefix="hydrarig-"))
     cwd = Path(run.record["cwd"]) if Path(run.record["cwd"]).is_dir() else Path.cwd()
     make_importable(cwd)
+    call_resolvers_with(call_resolver)
     console = Console()
-    nodes = [_prepare(run, record, scratch, console) for record in records.values()]
+    try:
+        nodes = [_prepare(run, record, scratch, console) for record in records.values()]
+    except UserError:
+        if not args.scratch:
+            remove_tree(scratch.root)
+        raise
     placement = Placement(device=args.device or records[nodes[-1].name]["device"], cwd=str(cwd))
     try:
         with Scheduler(scratch, placement, console) as scheduler:
@@ -60,6 +68,12 @@ def _prepare(run: Run, record: Json, scratch: Store, console: Console) -> Node:
     if run.settings.get(f"use.{node.name}"):
         shutil.copytree(run.path(node.name), scratch.result(node.ref))
         return replace(node, pinned=True)
+    files = {
+        name: file | {"path": str(run.store.imported_input(file["digest"]) or file["path"])}
+        for name, file in node.files.items()
+    }
+    node = replace(node, files=files)
+    node.revealed()  # refuses a variable that is unset or has changed, before anything runs
     code, index = run.store.thaw(node.source), CodeIndex()
     installed = {module: index.library(module) for module in code.imports}
     for module, versions in code.imports.items():
@@ -67,11 +81,7 @@ def _prepare(run: Run, record: Json, scratch: Store, console: Console) -> Node:
             console.notice(f"{node.name} ran with {versions}, but here it has {installed[module]}")
     code = replace(code, imports=installed)
     scratch.freeze(code)
-    files = {
-        name: file | {"path": str(run.store.imported_input(file["digest"]) or file["path"])}
-        for name, file in node.files.items()
-    }
-    return replace(node, source=code.snapshot_digest, files=files)
+    return replace(node, source=code.snapshot_digest)
 
 
 def _verdict(node: Node, original: Json, outcome: Outcome) -> str:

@@ -12,7 +12,13 @@ from hydra.core.plugins import Plugins
 from omegaconf import DictConfig, OmegaConf
 
 from hydrarig.engine.errors import UserError
-from hydrarig.launch.compose import CONF, CONFIG_NAME, VERSION_BASE, parse_flags
+from hydrarig.launch.compose import (
+    CONF,
+    CONFIG_NAME,
+    VERSION_BASE,
+    concealing_what_hydra_prints,
+    parse_flags,
+)
 from hydrarig.launch.overrides import parse_overrides
 from hydrarig.launch.resolve import register_resolvers
 from hydrarig.launch.session import Session
@@ -75,5 +81,6 @@ def _leave_to_hydra(flags: argparse.Namespace) -> int:
         return 0
     register_resolvers()
     sys.argv[0] = "hydrarig"
-    hydra.main(str(CONF), CONFIG_NAME, VERSION_BASE)(lambda config: None)()
+    with concealing_what_hydra_prints():
+        hydra.main(str(CONF), CONFIG_NAME, VERSION_BASE)(lambda config: None)()
     return 0

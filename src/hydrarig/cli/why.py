@@ -10,6 +10,7 @@ from hydrarig.cli.run import open_session
 from hydrarig.engine.attempt import failure_of
 from hydrarig.engine.changes import Change, changes, features
 from hydrarig.engine.disk import Json
+from hydrarig.engine.masking import mask
 from hydrarig.engine.outcomes import Outcome, reusable
 from hydrarig.engine.plan import Node
 from hydrarig.engine.store import Damaged
@@ -41,7 +42,7 @@ def main(arguments: list[str]) -> int:
             stored[node.name] = [(record, features(record)) for record in newest]
         print(
             f"{node.label}: will run",
-            *_reasons(session, node, outcomes, stored[node.name]),
+            *mask(_reasons(session, node, outcomes, stored[node.name])),
             sep="\n  ",
         )
     return 0

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from hydrarig.engine.masking import mask
+
 EXTRA_OF_MODULE = {
     "dm_control": "dmc",
     "gymnasium_robotics": "robotics",
@@ -22,6 +24,9 @@ _LONGEST_MESSAGE = 600
 
 class UserError(Exception):
     """A mistake in the command, the config or the store, shown without a traceback."""
+
+    def __str__(self) -> str:
+        return mask(super().__str__())
 
 
 class SettingError(UserError):
@@ -56,7 +61,7 @@ def missing_extra(error: BaseException) -> str | None:
 
 
 def summarise(error: BaseException) -> str:
-    text = missing_extra(error) or str(error)
+    text = missing_extra(error) or mask(str(error))
     if not (text and (missing_extra(error) or isinstance(error, UserError | ValueError))):
         text = f"{type(error).__name__}: {text}".removesuffix(": ")
     return text if len(text) <= _LONGEST_MESSAGE else text[:_LONGEST_MESSAGE] + "..."

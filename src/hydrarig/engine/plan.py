@@ -2,14 +2,14 @@
 
 import json
 import re
-from dataclasses import dataclass, field, fields
-from pathlib import Path
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from hydrarig.engine.code import Code, CodeIndex
 from hydrarig.engine.digests import content_digest
 from hydrarig.engine.disk import Json, canonical, digest_of
-from hydrarig.engine.errors import SettingError, allowed
+from hydrarig.engine.environment import absolute, real_path, reveal, without_secrets
+from hydrarig.engine.errors import SettingError, UserError, allowed
 from hydrarig.engine.store import Store
 from hydrarig.engine.typecheck import Trial, TypeChecker, targets_in
 
@@ -20,7 +20,10 @@ _KIND_NAMES = {str: "a dotted name", list: "a list", dict: "a mapping"}
 
 @dataclass(frozen=True, kw_only=True)
 class Node:
-    """One distinct stage. It holds all that a worker needs, as plain JSON values."""
+    """One distinct stage. It holds all that a worker needs, as plain JSON values.
+
+    Values from the environment are stand-ins here, so a node can be stored and shown.
+    """
 
     name: str
     key: str
@@ -49,6 +52,13 @@ class Node:
     @property
     def parents(self) -> list[str]:
         return [] if self.pinned else [f"{name}/{key}" for name, key in self.needs.items()]
+
+    def revealed(self) -> "Node":
+        """With the environment's values, for computing only. Raises UserError."""
+        files = {
+            name: file | {"path": str(real_path(file["path"]))} for name, file in self.files.items()
+        }
+        return replace(self, target=reveal(self.target), params=reveal(self.params), files=files)
 
     @classmethod
     def from_record(cls, record: Json, **changes: Any) -> "Node":
@@ -83,7 +93,7 @@ class Planner:
 
     def plan(self, config: Json) -> list[str]:
         """The refs that reaching `config["target"]` takes. Raises SettingError."""
-        stages, target = config.get("stages") or {}, require_resolved(config.get("target"))
+        stages, target = config.get("stages") or {}, _real(("target",), config.get("target"))
         usable = [name for name, declaration in stages.items() if declaration is not None]
         if target not in usable:
             state = (
@@ -100,7 +110,7 @@ class Planner:
                 circle = " -> ".join((*trail[trail.index(name) :], name))
                 raise SettingError(("stages", trail[-1], "needs"), f"makes a circle: {circle}")
             if name in pins and name not in reached:
-                reached[name] = self._pinned(name, str(pins[name]))
+                reached[name] = self._pinned(name, str(_real(("use", name), pins[name])))
             elif name not in reached:
                 declaration = _declaration(name, stages[name])
                 needs = [need for need in declaration.get("needs", []) if need is not None]
@@ -138,8 +148,10 @@ class Planner:
         if text not in self._by_recipe:
             # Stages get their parameters as the key saw them: mappings sorted, names as text.
             recipe = json.loads(text)[1]
-            code = self.index.closure([target, *targets_in(params)])
-            key = digest_of({**recipe, "code": code.fingerprint, "libraries": code.libraries})
+            function = reveal(target, lenient=True)
+            code = self.index.closure([function, *targets_in(reveal(params, lenient=True))])
+            keyed = json.loads(without_secrets(text))[1]
+            key = digest_of({**keyed, "code": code.fingerprint, "libraries": code.libraries})
             (*via, key), stored = self._allow_for_unforeseen(name, [key])
             node = Node(
                 name=name,
@@ -150,10 +162,12 @@ class Planner:
                 files=files,
                 source=code.snapshot_digest,
                 via=via,
-                resources=declaration.get("resources", {}),
+                resources=declaration["resources"],
             )
             if not stored:
-                trials = self._checker.check_stage(name, target, node.params)
+                place = ("stages", name, "params")
+                real = {key: _real((*place, key), value) for key, value in node.params.items()}
+                trials = self._checker.check_stage(name, function, real)
                 self.trials += [(node, trial) for trial in trials]
             self.code[node.source] = code
             if node.ref in self.nodes and self.nodes[node.ref].pinned:
@@ -173,10 +187,10 @@ class Planner:
         return keys, False
 
     def _file(self, place: tuple[str, ...], written: Any) -> dict[str, str]:
-        if not isinstance(written, str) or not written:
+        if not isinstance(real := _real(place, written), str) or not real:
             raise SettingError(place, f"must be a path, got {canonical(written)}")
         if written not in self._files:
-            path = Path(written).expanduser().absolute()
+            path = real_path(written).absolute()
             if not (path.is_file() or path.is_dir()):
                 raise SettingError(place, f"must be an existing file or folder, got {written}")
             if self.store.root.resolve().is_relative_to(path.resolve()):
@@ -185,7 +199,7 @@ class Planner:
                 digest = content_digest(path, self.store.cache, remember=self._remember)
             except OSError as error:
                 raise SettingError(place, f"cannot be read: {error}") from error
-            self._files[written] = {"path": str(path), "digest": digest}
+            self._files[written] = {"path": absolute(written), "digest": digest}
         return self._files[written]
 
 
@@ -199,6 +213,14 @@ def require_resolved(value: Any) -> Any:
     return value
 
 
+def _real(place: tuple[str, ...], value: Any) -> Any:
+    require_resolved(value)
+    try:
+        return reveal(value)
+    except UserError as error:
+        raise SettingError(place, f"cannot be read: {error}") from None
+
+
 def _declaration(name: str, written: Any) -> Json:
     place = ("stages", name)
     if not _STAGE_NAME.fullmatch(name):
@@ -206,13 +228,20 @@ def _declaration(name: str, written: Any) -> Json:
     if not isinstance(require_resolved(written), dict) or written.get("_target_") is None:
         raise SettingError(place, "must be a mapping with a _target_, or null")
     declaration = {label: value for label, value in written.items() if value is not None}
+    if "needs" in declaration:
+        declaration["needs"] = _real((*place, "needs"), declaration["needs"])
     for label, value in declaration.items():
         if label not in _STAGE_FIELDS:
             raise SettingError((*place, label), f"is unknown. {allowed(label, _STAGE_FIELDS)}")
         if not isinstance(value, _STAGE_FIELDS[label]):
             kind = _KIND_NAMES[_STAGE_FIELDS[label]]
             raise SettingError((*place, label), f"must be {kind}, got {canonical(value)}")
-    cpus = declaration.get("resources", {}).get("cpus")
+    # The scheduler counts with these, and a result records its threads in any case.
+    declaration["resources"] = resources = {
+        label: _real((*place, "resources", label), value) if label in ("cpus", "gpus") else value
+        for label, value in declaration.get("resources", {}).items()
+    }
+    cpus = resources.get("cpus")
     if cpus is not None and (type(cpus) is not int or cpus < 1):
         raise SettingError((*place, "resources", "cpus"), f"must be at least 1, got {cpus}")
     return declaration

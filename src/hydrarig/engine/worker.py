@@ -6,7 +6,6 @@ import os
 import platform
 import shutil
 import signal
-import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -18,9 +17,12 @@ from hydrarig.engine.build import arguments_for, build, locate
 from hydrarig.engine.code import Code
 from hydrarig.engine.context import Context, plain
 from hydrarig.engine.disk import Json, remove_tree, seal
+from hydrarig.engine.environment import forget_checked, reveal
 from hydrarig.engine.errors import Stopped, UserError, missing_extra, summarise
 from hydrarig.engine.frozen import FrozenCode
 from hydrarig.engine.handover import changed_files, checked_inputs, prepare_outputs
+from hydrarig.engine.masking import mask, masks
+from hydrarig.engine.output import send_output_to
 from hydrarig.engine.placement import STOP_SIGNALS
 from hydrarig.engine.plan import Node
 from hydrarig.engine.plots import draw_plots
@@ -52,10 +54,16 @@ def on_stop(handler: Callable[[], None]) -> None:
 
 def run_stage(job: Job, on_progress: Callable[[int, int], None]) -> str:
     """Return `ran` or `resumed`, or `cached` if another process published first."""
-    store, node = job.store, job.node
-    work = store.work(node.ref)
+    store, work = job.store, job.store.work(job.node.ref)
+    try:
+        node = job.node.revealed()
+    except UserError:
+        send_output_to(work / LOG)
+        raise
+    own_masks = dict(masks)  # the record must not depend on what else the launch has read
+    forget_checked()
     attempt = Attempt.begin(work, {"device": job.device, "threads": job.threads})
-    _send_output_to(work / LOG)
+    flush_log = send_output_to(work / LOG)
     started = time.time()
     on_flush = _event_writer(job, attempt.out) if job.tensorboard else lambda: None
     code = store.thaw(node.source)
@@ -89,13 +97,13 @@ def run_stage(job: Job, on_progress: Callable[[int, int], None]) -> str:
     gc.collect()  # closes files that the stage left open
     prepare_outputs(attempt.out)
     record = {
-        **vars(node),
+        **vars(job.node),
         "modules": code.modules,
         "libraries": code.libraries,
         "unforeseen": frozen.seen(),
         "inputs": digests,
         "outputs": outputs_in(attempt.out),
-        "metrics": metrics,
+        "metrics": mask(metrics, own_masks),
         "git": job.git,
         "host": platform.node(),
         "python": platform.python_version(),
@@ -105,12 +113,12 @@ def run_stage(job: Job, on_progress: Callable[[int, int], None]) -> str:
         "seconds": context.elapsed,
         "checkpointing_seconds": context.checkpointing_seconds,
         "resumed_at": context.resumed_at,
-        "notes": context.notes,
+        "notes": mask(context.notes),
     }
     del record["pinned"]
     (attempt.out / PROVENANCE).write_text(seal(record))
     draw_plots(attempt.out)
-    sys.stdout.flush()
+    flush_log()
     shutil.copyfile(work / LOG, attempt.out / LOG)
     if not attempt.is_current():
         raise Stopped
@@ -121,10 +129,12 @@ def run_stage(job: Job, on_progress: Callable[[int, int], None]) -> str:
 
 def first_refusal(store: Store, sources: list[str], checks: list[Json]) -> tuple[int, str] | None:
     """Import each check's `_target_`, and build it if it has `arguments`. Says which one fails."""
+    send_output_to(Path(os.devnull))
+    checks = reveal(checks, lenient=True)
+    forget_checked()
     codes = [store.thaw(digest) for digest in sources]
     merged = {name: source for code in codes for name, source in code.sources.items()}
     FrozenCode(Code({}, {}, merged, frozenset()), store).install()
-    _send_output_to(Path(os.devnull))
     for number, check in enumerate(checks):
         try:
             locate(check["_target_"])
@@ -175,9 +185,3 @@ def _metrics(returned: Mapping[str, Any], prefix: str = "") -> Json:
             )
         metrics[f"{prefix}{name}"] = value
     return metrics
-
-
-def _send_output_to(path: Path) -> None:
-    with path.open("ab") as log:
-        for stream in (sys.stdout, sys.stderr):
-            os.dup2(log.fileno(), stream.fileno())

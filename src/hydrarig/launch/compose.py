@@ -8,7 +8,7 @@ unusual cases go back to OmegaConf. Every use of Hydra's private API is in this 
 import argparse
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import CachingConfigRepository
 from hydra._internal.defaults_list import create_defaults_list
+from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path, get_args_parser
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.default_element import ResultDefault
@@ -34,6 +35,7 @@ from yaml import YAMLError
 
 from hydrarig.engine.disk import Json
 from hydrarig.engine.errors import UserError, allowed
+from hydrarig.launch.concealment import concealing, wrapped
 from hydrarig.launch.resolve import MISSING, is_interpolation, register_resolvers
 
 VERSION_BASE = "1.3"
@@ -52,6 +54,18 @@ class Composed(NamedTuple):
 def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
     """Hydra's own flags, anywhere among the overrides."""
     return get_args_parser().parse_intermixed_args(arguments)
+
+
+@contextmanager
+def concealing_what_hydra_prints() -> Iterator[None]:
+    """Only once the config is composed: search paths and defaults lists need real values."""
+
+    def sanitize(original: Any, *args: Any, **named: Any) -> Any:
+        stack.enter_context(concealing())
+        return original(*args, **named)
+
+    with ExitStack() as stack, wrapped(Hydra, "get_sanitized_cfg", sanitize):
+        yield
 
 
 class _Repository(CachingConfigRepository):

@@ -7,6 +7,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from hydrarig.engine.disk import Json
+from hydrarig.engine.masking import mask
 from hydrarig.engine.outcomes import Observer, Outcome
 from hydrarig.engine.plan import Node
 from hydrarig.engine.runs import strict
@@ -29,6 +30,7 @@ class Console(Observer):
         self._last_line: dict[str, float] = {}
 
     def notice(self, message: str) -> None:
+        message = mask(message)
         if self._bars:
             self._bars.console.print(message, markup=False, highlight=False, soft_wrap=True)
         else:

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from hydrarig.engine.disk import Json, canonical
+from hydrarig.engine.environment import reveal
 from hydrarig.engine.errors import SettingError, allowed
 from hydrarig.engine.placement import Placement
 from hydrarig.engine.plan import require_resolved
@@ -41,16 +42,16 @@ def require(values: Json, rules: dict[str, Rule], *place: str) -> None:
 
 @dataclass(frozen=True)
 class Options:
-    store: str
+    store: str  # may hold stand-ins
     dry_run: bool
     output: str
     placement: Placement
 
     @classmethod
     def parse(cls, values: Json) -> "Options":
-        require(require_resolved(values), _RULES)
-        if values.get("tensorboard") and not find_spec("tensorboard"):
+        require(rest := reveal(require_resolved(values)), _RULES)
+        if rest.get("tensorboard") and not find_spec("tensorboard"):
             raise ModuleNotFoundError(name="tensorboard")  # shown as the install command
-        rest = dict(values)
-        own = str(rest.pop("store", "outputs")), rest.pop("dry_run", False)
+        rest.pop("store", None)
+        own = str(values.get("store", "outputs")), rest.pop("dry_run", False)
         return cls(*own, rest.pop("output", "table"), Placement(**rest))

@@ -10,11 +10,15 @@ from pathlib import Path
 
 from hydrarig.engine.attempt import Attempt, forget_failure, record_failure
 from hydrarig.engine.disk import Json, children, read_cache, write_cache
+from hydrarig.engine.environment import call_resolvers_with, check_again
+from hydrarig.engine.errors import UserError
+from hydrarig.engine.masking import mask
 from hydrarig.engine.outcomes import Observer, Outcome
 from hydrarig.engine.placement import STOP_SIGNALS, Placement
 from hydrarig.engine.plan import Node
 from hydrarig.engine.scheduler import Scheduler
 from hydrarig.engine.store import LOG, Store
+from hydrarig.launch.concealment import call_resolver
 from hydrarig.launch.slurm import client
 
 _PROGRESS_SECONDS = 5.0
@@ -31,16 +35,16 @@ class Order:
     max_idle_restarts: int
 
     def record(self) -> Json:
-        return vars(self) | {
-            "store": str(self.store.root),
+        """Less the store, whose path may come from the environment."""
+        return {name: value for name, value in vars(self).items() if name != "store"} | {
             "placement": vars(self.placement),
             "nodes": [vars(node) for node in self.nodes],
         }
 
     @classmethod
-    def from_record(cls, record: Json) -> "Order":
+    def from_record(cls, record: Json, store: Store) -> "Order":
         objects: Json = {
-            "store": Store(Path(record["store"])),
+            "store": store,
             "placement": Placement(**record["placement"]),
             "nodes": [Node.from_record(node) for node in record["nodes"]],
         }
@@ -69,7 +73,7 @@ class Report(Observer):
             self.save()
 
     def notice(self, message: str) -> None:
-        print(message, file=sys.stderr, flush=True)
+        print(mask(message), file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -97,6 +101,11 @@ def carry_out(order: Order, report: Report, *, requeue: bool) -> int | None:
     store = order.store
     if _is_stuck(order, report):
         return None
+    call_resolvers_with(call_resolver)
+    check_again()
+    for node in order.nodes:
+        with suppress(UserError):  # its worker will refuse, if the stage has to run
+            node.revealed()
     grace = order.warning_seconds * _SHARE_FOR_STOPPING
     scheduler = Scheduler(store, order.placement, report, grace_seconds=grace)
     with on_stop_signals(lambda _: scheduler.stop()) as received:

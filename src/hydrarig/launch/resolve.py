@@ -12,10 +12,13 @@ from typing import Any
 from omegaconf import Container, DictConfig, OmegaConf, grammar_parser
 from omegaconf.errors import OmegaConfBaseException
 from omegaconf.grammar_visitor import GrammarVisitor
+from omegaconf.resolvers import oc
 
 from hydrarig.engine.disk import Json
+from hydrarig.engine.environment import is_concealed
 from hydrarig.engine.errors import SettingError
 from hydrarig.engine.plan import Unresolved
+from hydrarig.launch.concealment import concealing
 
 MISSING = "???"
 Place = tuple[Any, ...]
@@ -23,7 +26,7 @@ Select = Callable[[str, list[str]], Any]
 _REFERENCE = re.compile(r"\$\{(\w+(?:\.\w+)*)\}")
 _PASSED_ON = re.compile(r"\$\{(?:omit:|oc\.select:)?([\w.]+)(?:,(.*))?\}")
 _LONGEST_CHAIN = 20
-_INDEPENDENT = ("oc.env", "now")  # resolvers that do not look at the config
+_INDEPENDENT = ("oc.env", "secret", "now")  # resolvers that do not look at the config
 _parse = cache(grammar_parser.parse)
 
 
@@ -56,6 +59,7 @@ def register_resolvers() -> None:
 
     for name, resolver in _RESOLVERS.items():
         OmegaConf.register_new_resolver(name, adapted(resolver), replace=True)
+    OmegaConf.register_new_resolver("secret", oc.env, replace=True)
 
 
 def is_interpolation(value: Any) -> bool:
@@ -63,8 +67,10 @@ def is_interpolation(value: Any) -> bool:
 
 
 def resolve(tree: Json) -> Json:
-    """Values that cannot be resolved come back as `Unresolved`. Subtrees may be shared."""
-    return _Resolution(tree).value((), tree)
+    """Values that cannot be resolved come back as `Unresolved`, and those from the environment
+    as their stand-ins. Subtrees may be shared."""
+    with concealing():
+        return _Resolution(tree).value((), tree)
 
 
 def origin(tree: Json, path: tuple[str, ...]) -> str:
@@ -187,6 +193,8 @@ class _Resolution:
         return result
 
     def _call(self, name: str, args: tuple[Any, ...], args_str: tuple[str, ...]) -> Any:
+        if is_concealed(args):
+            raise _BeyondShortcut
         if name in _RESOLVERS:
             return _RESOLVERS[name](self._select, *args)
         if name in _INDEPENDENT and not is_interpolation(written := ",".join(args_str)):

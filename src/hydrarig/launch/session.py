@@ -11,7 +11,8 @@ from typing import Any
 
 from hydra.core.override_parser.types import Override
 
-from hydrarig.engine.disk import Json
+from hydrarig.engine.disk import Json, canonical
+from hydrarig.engine.environment import is_concealed, real_path
 from hydrarig.engine.errors import SettingError, UserError
 from hydrarig.engine.outcomes import Outcome, reusable
 from hydrarig.engine.plan import Node, Planner, Unresolved
@@ -72,7 +73,7 @@ class Session:
 
     @cached_property
     def planner(self) -> Planner:
-        store = Store.at(self.options.store)
+        store = Store.at(real_path(self.options.store))
         store.admit_group()
         return Planner(store, read_only=self.options.dry_run)
 
@@ -110,7 +111,8 @@ class Session:
         return origin(self._first_user[node.ref].tree, ("stages", node.name, *path))
 
     def explain(self, node: Node, error: SettingError) -> UserError:
-        return _explained(error, self._first_user[node.ref].tree)
+        point = self._first_user[node.ref]
+        return _explained(error, point.tree, point.config)
 
     def record(
         self, points: Iterable[Point], outcomes: Mapping[str, Outcome], pending: str = "planned"
@@ -156,7 +158,7 @@ class Session:
             self._adopt_options(config)
             refs = self.planner.plan(config)
         except SettingError as error:
-            raise _explained(error, tree) from error
+            raise _explained(error, tree, config) from None
         lines = [
             str(override.input_line)
             for override in overrides
@@ -199,11 +201,19 @@ class Session:
         }
 
 
-def _explained(error: SettingError, tree: Json) -> UserError:
-    path = error.path
+def _explained(error: SettingError, tree: Json, config: Json) -> UserError:
     if "cannot be resolved" in error.problem:  # following it might go round in a circle
         return error
-    return UserError(f"{origin(tree, path)} {error.problem}")
+    value: Any = config
+    for name in error.path:
+        if isinstance(value, list):
+            value = {str(number): item for number, item in enumerate(value)}
+        if isinstance(value, dict):
+            value = value.get(name)
+    problem, got, _ = error.problem.partition(", got ")
+    quotes = got and is_concealed(value)  # a value that may be too short to be masked
+    problem = problem + got + canonical(_storable(value)) if quotes else error.problem
+    return UserError(f"{origin(tree, error.path)} {problem}")
 
 
 def _storable(value: Any) -> Any:

@@ -18,10 +18,20 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
 from hydrarig.engine.attempt import forget_failure, record_failure
-from hydrarig.engine.disk import digest_of, read_sealed, seal, token, write_atomically
+from hydrarig.engine.disk import Json, digest_of, read_sealed, seal, token, write_atomically
+from hydrarig.engine.environment import (
+    absolute,
+    call_resolvers_with,
+    check_again,
+    is_concealed,
+    real_path,
+)
 from hydrarig.engine.errors import summarise
+from hydrarig.engine.masking import mask
 from hydrarig.engine.outcomes import Outcome
 from hydrarig.engine.scheduler import Scheduler
+from hydrarig.engine.store import Store
+from hydrarig.launch.concealment import call_resolver, concealing, shell_line
 from hydrarig.launch.local import load_launcher, refuse_bad_settings, with_settings
 from hydrarig.launch.order import Order, Report, carry_out
 from hydrarig.launch.resolve import register_resolvers
@@ -51,7 +61,10 @@ class FrozenSweep:
 
     def __call__(self, config: DictConfig) -> None:
         overrides: Any = OmegaConf.to_container(HydraConfig.get().overrides.task)
-        order = Order.from_record(read_sealed(self.file(overrides, "json"))["order"])
+        record = read_sealed(self.file(overrides, "json"))
+        call_resolvers_with(call_resolver)
+        check_again()
+        order = Order.from_record(record["order"], Store(real_path(record["store"])))
         report = Report(self.file(overrides, "report"))
         if number := carry_out(order, report, requeue=self.on_slurm):
             if not self.on_slurm:
@@ -73,11 +86,18 @@ def run_points(
     with Scheduler(store, session.options.placement, session.console) as scheduler:
         refuse_bad_settings(session, scheduler, due, with_torch=not on_slurm)
     config = with_settings(config, due[0].tree)
-    folder = Path(config.hydra.sweep.dir).expanduser().absolute()
-    config.hydra.sweep.dir = str(folder).replace("${", "\\${")
+    with concealing():
+        written, setup = str(config.hydra.sweep.dir), list(config.hydra.launcher.get("setup") or [])
+    folder = real_path(written).absolute()
+    config.hydra.sweep.dir = _literal(str(folder))
+    if is_concealed(written):  # Hydra's copy of its settings would spell the folder out
+        config.hydra.output_subdir = None
+    if is_concealed(setup):
+        config.hydra.launcher.setup = [_literal(shell_line(line)) for line in setup]
     sweep = FrozenSweep(folder / f"orders-{token()}", on_slurm)
     for point in due:
-        record = {"tree": point.tree, "order": _order(session, config, point).record()}
+        record: Json = {"tree": point.tree, "order": _order(session, config, point).record()}
+        record["store"] = absolute(session.options.store)
         write_atomically(sweep.file(point.overrides, "json"), seal(record))
     for node in session.nodes(due):
         forget_failure(store.work(node.ref))
@@ -89,13 +109,17 @@ def run_points(
     outcomes = session.survey(points)
     for point in due:
         _adopt_report(session, Report(sweep.file(point.overrides, "report")), outcomes)
-    silence = Outcome("failed", error=f"its job ended with no result; see {folder}")
+    silence = Outcome("failed", error=f"its job ended with no result; see {mask(str(folder))}")
     for point in [] if session.exit_status else due:
         missing = [ref for ref in point.refs if not outcomes[ref].provenance]
         if missing and not any(outcomes[ref].error for ref in missing):
             outcomes[missing[0]] = silence
             record_failure(store.work(missing[0]), str(silence.error))
     session.conclude(points, outcomes, "submitted" if on_slurm else "planned")
+
+
+def _literal(text: str) -> str:
+    return text.replace("${", "\\${")
 
 
 def _order(session: Session, config: DictConfig, point: Point) -> Order:

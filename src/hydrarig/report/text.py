@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from hydrarig.engine.masking import mask
+
 
 def cell(value: Any) -> str:
     if isinstance(value, float):
@@ -22,5 +24,6 @@ def table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
 
 
 def near(path: str | os.PathLike[str]) -> str:
-    """Relative, if the path lies below the working directory."""
-    return os.fspath(path).removeprefix(os.getcwd().rstrip("/") + "/")  # noqa: PTH109
+    """Relative, if the path lies below the working directory. A variable's value is masked."""
+    here = mask(os.getcwd()).rstrip("/") + "/"  # noqa: PTH109
+    return mask(os.fspath(path)).removeprefix(here)

@@ -7,8 +7,10 @@ from typing import Any
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
+from hydrarig.engine.environment import reveal
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.scheduler import Scheduler
+from hydrarig.launch.concealment import concealing
 from hydrarig.launch.local import Runner, StageLauncher, refuse_bad_settings
 from hydrarig.launch.options import COUNT, POSITIVE, SWITCH, WHOLE, require
 from hydrarig.launch.session import Point
@@ -32,9 +34,10 @@ class SlurmLauncher(StageLauncher):
 
     def setup(self, *, hydra_context: HydraContext, task_function: Any, config: DictConfig) -> None:
         super().setup(hydra_context=hydra_context, task_function=task_function, config=config)
-        settings: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
+        with concealing():
+            settings: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
         del settings["_target_"]
-        self._settings = {name: settings.pop(name) for name in _RULES}
+        self._settings = {name: reveal(settings.pop(name)) for name in _RULES}
         require(self._settings, _RULES, "hydra", "launcher")
         self._resources = checked(settings, "hydra.launcher")
         self.waits = self._settings.pop("wait")
@@ -49,7 +52,11 @@ class SlurmLauncher(StageLauncher):
         session = self._session
         store, placement = session.store, session.options.placement
         submitter = Submitter(
-            store=store, placement=placement, resources=self._resources, **self._settings
+            store=store,
+            store_as_written=session.options.store,
+            placement=placement,
+            resources=self._resources,
+            **self._settings,
         )
         if "\\" in str(store.root):
             raise UserError(f"Slurm cannot write below {store.root}, which has a backslash")

@@ -30,6 +30,7 @@ from hydrarig.engine.disk import (
     write_atomically,
     write_cache,
 )
+from hydrarig.engine.masking import mask
 from hydrarig.engine.plan import Node
 from hydrarig.engine.store import Store
 from hydrarig.launch.order import Order, Report
@@ -74,7 +75,7 @@ class Batch:
 
     @cached_property
     def order(self) -> Order:
-        return Order.from_record(self._record["order"])
+        return Order.from_record(self._record["order"], Store(self.folder.parents[1]))
 
     @cached_property
     def jobs(self) -> dict[int, "Job"]:
@@ -174,8 +175,9 @@ class Job:
             return CANCELLED
         if not state and not self.output.exists():
             return NEVER_STARTED
+        output = mask(str(self.output))
         how = f"ended as {state}" if state else "left the queue"
-        return Ending("failed", f"job {self.element} {how} with no result; see {self.output}")
+        return Ending("failed", f"job {self.element} {how} with no result; see {output}")
 
     def _file(self, kind: str) -> Path:
         return self.batch.folder / f"{self.index}.{kind}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hydrarig.engine.disk import Json
+from hydrarig.engine.environment import reveal
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.placement import Placement
 from hydrarig.launch.options import COUNT, Rule, require
@@ -53,8 +54,8 @@ RULES: dict[str, Rule] = {
 
 
 def checked(values: Mapping[str, Any], place: str) -> Json:
-    """The entries that are set."""
-    given = {name: value for name, value in values.items() if value is not None}
+    """The entries that are set. `setup` keeps its stand-ins, since it goes into a file."""
+    given = {k: v if k == "setup" else reveal(v) for k, v in values.items() if v is not None}
     require(given, RULES, *place.split("."))
     return given
 

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from hydrarig.engine.attempt import forget_failure
 from hydrarig.engine.disk import Json, remove_tree
+from hydrarig.engine.environment import absolute
 from hydrarig.engine.placement import Placement
 from hydrarig.engine.plan import Node
 from hydrarig.engine.store import Store, split_ref
@@ -25,6 +26,7 @@ _COMPLETING_SECONDS = 90.0
 @dataclass(frozen=True, kw_only=True)
 class Submitter:
     store: Store
+    store_as_written: str
     placement: Placement
     resources: Json  # for stages that do not set their own
     warning_seconds: int
@@ -101,7 +103,8 @@ class Submitter:
         for node in order.nodes:
             forget_failure(self.store.work(node.ref))
         batch = Batch.create(order, array.refs, self.cluster)
-        (batch.folder / "job.sh").write_text(script(batch, request.setup))
+        text = script(batch, absolute(self.store_as_written), request.setup)
+        (batch.folder / "job.sh").write_text(text)
         folder = str(batch.folder).replace("%", "%%")
         options = [
             *request.options,  # first, so that the rest prevail
