@@ -105,7 +105,6 @@ def test_a_damaged_result_is_set_aside_reported_and_recomputed(lab):
     damages = [
         lambda: lab.edit(folder / "total", "9", "8"),
         lambda: (folder / "total").unlink(),
-        lambda: (folder / "extra").touch(),
         lambda: lab.edit(folder / "provenance.json", '"total": 9', '"total": 7'),
     ]
     for number, damage in enumerate(damages, 1):

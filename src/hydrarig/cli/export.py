@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hydrarig.cli.arguments import add_comparison, add_selection, selected_runs, verb_parser
-from hydrarig.engine.disk import entries
+from hydrarig.engine.contents import LINK, copy_result
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.runs import Run
 from hydrarig.engine.store import METRICS
@@ -124,13 +124,19 @@ def _sole(runs: list[Run], stage: str) -> Run:
     return found.popitem()[1]
 
 
-def _exportable(run: Run, stage: str, part: str) -> Path:
-    """A stage's folder, of which `part` will be read."""
-    folder = run.path(stage)
-    for path in (folder / part, *(folder / part / name for name, _ in entries(folder / part))):
-        if path.is_symlink() and not run.store.holds(path):
+def _exportable(run: Run, stage: str, part: str, out: Path) -> Path:
+    """A stage's folder as it was published, of which `part` will be read."""
+    folder = run.store.result(run.refs[stage])
+    _, found = run.store.require(run.refs[stage], str(folder))
+    for name, description in found.outputs.items():
+        path = folder / name
+        is_link = description.startswith(LINK) and path.is_relative_to(folder / part)
+        if is_link and not run.store.holds(path):
             raise UserError(f"{path} is a link out of the store, which no export follows")
-    return folder
+    if not any((folder / name).is_relative_to(folder / part) for name in found.added):
+        return folder
+    copy_result(folder, out.with_name(stage), found.added)  # beside the draft, and gone with it
+    return out.with_name(stage)
 
 
 def _policy(runs: list[Run], out: Path) -> None:
@@ -138,14 +144,14 @@ def _policy(runs: list[Run], out: Path) -> None:
     if "codec" not in run.refs:
         raise UserError(f"run {run.id} has no codec stage; export the run that trained its policy")
     parts = {"policy": "policy", "codec": "codec", "carrier": ""}
-    stages = {name: _exportable(run, name, parts[name]) for name in parts if name in run.refs}
+    stages = {name: _exportable(run, name, parts[name], out) for name in parts if name in run.refs}
     from hydrarig.policy import bundle  # imports torch
 
     bundle.export(out, stages, run.config)
 
 
 def _lerobot(runs: list[Run], out: Path) -> None:
-    pack = _exportable(_sole(runs, "data"), "data", "pack") / "pack"
+    pack = _exportable(_sole(runs, "data"), "data", "pack", out) / "pack"
     from hydrarig.packs.export import export_lerobot
 
     try:

@@ -63,8 +63,11 @@ def _check_store(store: Store, prefix: str | None) -> tuple[list[str], str]:
 
 
 def _check_result(store: Store, ref: str, sound_sources: set[str]) -> None:
-    if (record := store.verified(ref, trust_cache=False)) is None:
+    if (examined := store.examined(ref, trust_cache=False)) is None:
         raise Damaged("it is not in the store")
+    record, found = examined
+    for name in found.added:
+        print(f"note: {near(store.result(ref) / name)} was added, and is no part of the result")
     if record["source"] not in sound_sources:
         store.thaw(record["source"])
         sound_sources.add(record["source"])

@@ -4,8 +4,10 @@ A record's `outputs` gives each file's digest, and a word for whatever else a fo
 """
 
 import os
+import shutil
 import stat
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +22,8 @@ PLOTS = "plots.d"
 INCIDENTAL = (PROVENANCE, LOG, ELAPSED, PLOTS)
 """What the engine adds to a result. These differ from one execution to the next."""
 LINK, FOLDER = "link:", "folder"
-_WORDS = {stat.S_IFDIR: FOLDER, stat.S_IFIFO: "pipe", stat.S_IFSOCK: "socket"}
+_NODES = {"pipe": stat.S_IFIFO, "socket": stat.S_IFSOCK}
+_WORDS = {stat.S_IFDIR: FOLDER} | {kind: word for word, kind in _NODES.items()}
 
 Stats = dict[str, os.stat_result]
 
@@ -135,13 +138,33 @@ def furnish(folder: Path, outputs: dict[str, str], modes: dict[str, str]) -> Non
     for name, description in outputs.items():
         if description.startswith(LINK):
             (folder / name).symlink_to(description.removeprefix(LINK))
-        elif description == _WORDS[stat.S_IFIFO]:
-            os.mkfifo(folder / name)
-        elif description == _WORDS[stat.S_IFSOCK]:
-            os.mknod(folder / name, stat.S_IFSOCK | 0o666)
+        elif description in _NODES:
+            os.mknod(folder / name, _NODES[description] | 0o666)
     for name, status in reversed(list(entries(folder))):
         if name in modes and not stat.S_ISLNK(status.st_mode):
             (folder / name).chmod(int(modes[name], 8) & 0o777)
+
+
+def copy_result(source: Path, target: Path, added: Iterable[str], *, link: bool = False) -> None:
+    """Copy a result as it was published. With `link`, files are shared where that is allowed."""
+    skipped, folders = set(added), []
+    target.mkdir(parents=True)
+    for name, status in entries(source, lambda name: name not in skipped):
+        if name in skipped:
+            continue
+        if stat.S_ISDIR(status.st_mode):
+            (target / name).mkdir()
+            folders.append(name)
+        elif stat.S_IFMT(status.st_mode) in _NODES.values():
+            os.mknod(target / name, status.st_mode)
+        else:
+            if link and stat.S_ISREG(status.st_mode):
+                with suppress(OSError):
+                    (target / name).hardlink_to(source / name)
+                    continue
+            shutil.copy2(source / name, target / name, follow_symlinks=False)
+    for name in reversed(folders):  # last, since one may be read-only
+        shutil.copymode(source / name, target / name)
 
 
 def _folders_in(outputs: dict[str, str]) -> set[str]:

@@ -109,6 +109,16 @@ class Store:
         """The log, checkpoints and drafts of a stage that has not finished."""
         return self.root / "work" / ref
 
+    def view(self, ref: str, reader: str) -> Path:
+        """Where one stage gets its own copy of a result: beside it, so that relative links hold."""
+        name, key = split_ref(ref)
+        return self.result(name) / f".{key}-for-{digest_of(reader)[:16]}"
+
+    def views(self) -> Iterator[tuple[str, Path]]:
+        for path in self.root.glob("stages/*/.*-for-*"):
+            if _KEYED.fullmatch(key := path.name[1:].partition("-")[0]):
+                yield f"{path.parent.name}/{key}", path
+
     def tensorboard(self, ref: str) -> Path:
         name, key = split_ref(ref)
         return self.root / "tensorboard" / name / key[:16]
@@ -180,8 +190,8 @@ class Store:
             return None
         if found.damage and not self.result(ref).exists():
             return None
-        if problems := found.damage + [f"{name} was added" for name in found.added[:5]]:
-            raise Damaged(", ".join(problems))
+        if found.damage:
+            raise Damaged(", ".join(found.damage))
         return record, found
 
     def require(self, ref: str, called: str) -> tuple[Json, Comparison]:
@@ -204,6 +214,17 @@ class Store:
         with suppress(FileNotFoundError):
             self.result(ref).rename(aside)
         return aside
+
+    def move_aside(self, ref: str, folder: Path, added: list[str]) -> str:
+        """Take additions out of a result, to where nothing deletes them. Says where."""
+        name, key = split_ref(ref)
+        aside = self.root / "added" / name / f"{key[:16]}-{token()}"
+        for addition in added:
+            (aside / addition).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):
+                (folder / addition).rename(aside / addition)
+        names = ", ".join(added[:5]) + ", ..." * (len(added) > 5)
+        return f"moved what was added to {name} {key[:8]} ({names}) to {aside}"
 
     def publish(self, ref: str, draft: Path) -> bool:
         """Move a finished folder into place. False if another publisher was first."""

@@ -102,7 +102,11 @@ def _checked(staged: Store) -> list[Run]:
     runs = open_runs(staged.root)
     if not runs or sorted(run.id for run in runs) != children(staged.runs):
         raise Damaged("its run records are missing or misplaced")
-    records = {ref: staged.verified(ref, trust_cache=False) or {} for ref in staged.refs()}
+    records = {}
+    for ref in staged.refs():
+        records[ref], found = staged.require(ref, ref)
+        if found.added:
+            raise Damaged(f"{found.added[0]} is no part of {ref}")
     for digest in {record["source"] for record in records.values()}:
         if staged.thaw(digest).snapshot_digest != digest:
             raise Damaged(f"the source {digest} belongs to other code")
