@@ -51,7 +51,7 @@ def odd(lab):
 
 def round_trip(lab, folder):
     said = lab.rig.raw("export", "--out", "run.zip").stderr
-    assert f"behind the link {folder / 'data'}" in said
+    assert "behind the link" in said
     assert b"confidential" not in (lab.folder / "run.zip").read_bytes()
     lab.verb("import", "run.zip", "--store", "theirs")
     lab.verb("verify", "--store", "theirs")

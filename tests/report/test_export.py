@@ -187,7 +187,7 @@ def rewritten(crate, path, change):
 )
 def test_a_spoilt_crate_adds_nothing(crate, rig, change, message):
     assert message in rig.refusal("import", rewritten(crate, rig.folder / "bad.zip", change))
-    assert not list(rig.store.iterdir())
+    assert not rig.store.exists()
 
 
 def test_a_truncated_download_is_named_as_such(crate, rig):

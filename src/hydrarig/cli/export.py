@@ -131,7 +131,7 @@ def _exportable(run: Run, stage: str, part: str, out: Path) -> Path:
     for name, description in found.outputs.items():
         path = folder / name
         is_link = description.startswith(LINK) and path.is_relative_to(folder / part)
-        if is_link and not run.store.holds(path):
+        if is_link and not run.store.holds(run.refs[stage], name):
             raise UserError(f"{path} is a link out of the store, which no export follows")
     if not any((folder / name).is_relative_to(folder / part) for name in found.added):
         return folder

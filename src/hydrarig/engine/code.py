@@ -35,7 +35,7 @@ class Code:
 
     modules: dict[str, str]  # syntax digests
     imports: dict[str, dict[str, str]]  # by top-level module, the versions that provide it
-    sources: dict[str, Source]
+    sources: dict[str, Source]  # by module, or as `file:<path>` if a stage loaded it by path
     absent: frozenset[str]  # imported somewhere, but not installed
 
     @cached_property
@@ -142,11 +142,14 @@ class CodeIndex:
         kind, _, name = dependency.partition(":")
         if kind == "library":
             return " ".join(map("==".join, self.library(name).items())) or ABSENT
-        if kind == "module":
-            source = self.source(name)
-        else:
-            source = read_source(Path(name)) if Path(name).is_file() else None
-        return self.summary(source).digest if source else ABSENT
+        return self.summary(source).digest if (source := self.loaded(dependency)) else ABSENT
+
+    def loaded(self, dependency: str) -> Source | None:
+        """Today's source of a `module:` or `file:`."""
+        kind, _, name = dependency.partition(":")
+        if kind == "file":
+            return read_source(Path(name)) if Path(name).is_file() else None
+        return self.source(name) if kind == "module" else None
 
     def _follow(self, roots: frozenset[str]) -> Code:
         sources: dict[str, Source] = {}

@@ -78,26 +78,34 @@ def describe(folder: Path) -> Json:
 def compare(
     folder: Path, record: Json, cache: Path | None = None, *, remember: bool = True
 ) -> Comparison:
-    outputs = record["outputs"]
-    stats = _scan(folder, _folders_in(outputs) if "modes" in record else None)
-    if "modes" not in record:
-        outputs = restated(folder, record, stats)
-    folders = _folders_in(outputs)
-    own = {name: status for name, status in stats.items() if name in outputs}
-    found = _described(folder, own, cache, remember=remember)
-    unchecked = record.get("unchecked", list(filter(is_litter, stats)))
-    added = sorted(stats.keys() - own.keys() - folders - set(unchecked))
+    outputs, stats, added = _survey(folder, record)
+    found = _described(folder, stats, cache, remember=remember)
     return Comparison(outputs, differing_files(outputs, found), added)
 
 
-def restated(folder: Path, record: Json, stats: Stats | None = None) -> dict[str, str]:
-    """A record's `outputs` as they would be recorded today.
+def additions(folder: Path, record: Json) -> list[str]:
+    """As `compare(...).added`, without reading any file."""
+    return _survey(folder, record)[2]
 
-    Records without `modes` name only files, and among them those behind links.
-    """
-    outputs: dict[str, str] = record["outputs"]
-    if "modes" in record:
+
+def kept_of(record: Json) -> dict[str, str]:
+    """A record's `outputs`, less those that an archive left out."""
+    return without(record["outputs"], record["left_out"]["files"] if "left_out" in record else [])
+
+
+def without(outputs: dict[str, str], names: list[str]) -> dict[str, str]:
+    """What remains once these files and folders are taken out."""
+    if not (gone := set(names)):
         return outputs
+    kept = {name: d for name, d in outputs.items() if gone.isdisjoint({name, *folders_of([name])})}
+    return dict.fromkeys(sorted(folders_of(gone) - folders_of(kept)), FOLDER) | kept
+
+
+def restated(folder: Path, outputs: dict[str, str], stats: Stats | None = None) -> dict[str, str]:
+    """The `outputs` of a record without `modes`, as they would be recorded today.
+
+    Such a record names only files, and among them those behind links.
+    """
     stats = _scan(folder) if stats is None else stats
     stats = {name: status for name, status in stats.items() if not is_litter(name)}
     filled = folders_of(outputs)
@@ -165,6 +173,18 @@ def copy_result(source: Path, target: Path, added: Iterable[str], *, link: bool 
             shutil.copy2(source / name, target / name, follow_symlinks=False)
     for name in reversed(folders):  # last, since one may be read-only
         shutil.copymode(source / name, target / name)
+
+
+def _survey(folder: Path, record: Json) -> tuple[dict[str, str], Stats, list[str]]:
+    """What the folder should hold, what it holds of that, and what else."""
+    outputs = kept_of(record)
+    if "modes" in record:
+        stats, unchecked = _scan(folder, folders := _folders_in(outputs)), record["unchecked"]
+    else:
+        outputs = restated(folder, outputs, stats := _scan(folder))
+        folders, unchecked = _folders_in(outputs), filter(is_litter, stats)
+    added = sorted(stats.keys() - outputs.keys() - folders - set(unchecked))
+    return outputs, {name: status for name, status in stats.items() if name in outputs}, added
 
 
 def _folders_in(outputs: dict[str, str]) -> set[str]:

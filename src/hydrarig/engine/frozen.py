@@ -6,6 +6,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, SourceFileLoader
@@ -17,6 +18,7 @@ from typing import Any
 from hydrarig.engine.code import Code, CodeIndex, Source, is_engine, package_of, read_source
 from hydrarig.engine.disk import digest_of
 from hydrarig.engine.errors import UserError
+from hydrarig.engine.replay import replay_files
 from hydrarig.engine.store import Store
 from hydrarig.engine.syntax import absolute
 
@@ -52,6 +54,7 @@ class FrozenCode(MetaPathFinder):
         self._code = code
         self._index = CodeIndex(store.cache, frozen=code.sources)
         self._unforeseen: dict[str, str] = {}
+        self._loaded: dict[str, Source] = {}
         self._module_at: dict[str, str] = {}
         self._accounted = {source.path for source in code.sources.values()}
         roots = {
@@ -66,6 +69,7 @@ class FrozenCode(MetaPathFinder):
         for module, versions in self._code.imports.items():
             if (now := self._index.library(module)) != versions:
                 raise UserError(f"{module} has changed since launch, from {versions} to {now}")
+        self._accounted.update(replay_files(self._code.sources))
         FrozenCode.active = self
         sys.meta_path.insert(0, self)
         sys.addaudithook(self._audit)
@@ -82,11 +86,27 @@ class FrozenCode(MetaPathFinder):
     def seen(self) -> dict[str, str]:
         return dict(sorted(self._unforeseen.items()))
 
+    def complete(self, inputs: list[Path]) -> Code:
+        """The frozen code, with all that was loaded since as it was then, except from `inputs`."""
+        sources = {
+            name: source
+            for name, source in self._loaded.items()
+            if not any(map(Path(source.path or "").is_relative_to, inputs))
+        }
+        for name in list(sources):  # a namespace package has no file to note
+            while not name.startswith("file:") and (name := name.rpartition(".")[0]):
+                if (package := self._index.source(name)) and not package.path:
+                    sources[name] = package
+        return replace(self._code, sources=sources | self._code.sources)
+
     def adopt(self, earlier: dict[str, str]) -> bool:
         """Take over what an earlier attempt loaded, unless some of it has changed since."""
         if any(self._index.current(name) != then for name, then in earlier.items()):
             return False
         self._unforeseen.update(earlier)
+        for dependency in earlier:
+            if source := self._index.loaded(dependency):
+                self._loaded[dependency.removeprefix("module:")] = source
         return True
 
     def fingerprint_at(self, path: str) -> str | None:
@@ -124,6 +144,7 @@ class FrozenCode(MetaPathFinder):
     def _note(self, dependency: str, source: Source, package: str) -> None:
         summary = self._index.summary(source)
         self._unforeseen[dependency] = summary.digest
+        self._loaded[dependency.removeprefix("module:")] = source
         for name in summary.imports:
             self._note_import(absolute(name, package))
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from hydrarig.engine.disk import Json
 from hydrarig.engine.plan import Node
-from hydrarig.engine.store import Store, require_made_from
+from hydrarig.engine.store import Damaged, Store, require_made_from
 
 State = Literal["cached", "ran", "resumed", "failed", "skipped", "planned"]
 
@@ -40,5 +40,7 @@ def reusable(
 ) -> Json | None:
     """The provenance of the node's stored result, given its parents' outcomes. Raises Damaged."""
     if (record := store.verified(node.ref, remember=remember)) and not node.pinned:
+        if "left_out" in record and (names := record["left_out"]["files"]):
+            raise Damaged(f"it was imported without {', '.join(names[:5])}")
         require_made_from(record, lambda ref: outcomes[ref].provenance if ref in outcomes else None)
     return record

@@ -16,10 +16,12 @@ from hydrarig.engine.contents import (
     PLOTS,
     PROVENANCE,
     Comparison,
+    additions,
     compare,
     differing_files,
     outputs_in,
 )
+from hydrarig.engine.digests import content_digest
 from hydrarig.engine.disk import (
     Json,
     children,
@@ -34,9 +36,12 @@ from hydrarig.engine.disk import (
     write_atomically,
 )
 from hydrarig.engine.errors import UserError
+from hydrarig.engine.ignored import git_ignored
 
 __all__ = ["ELAPSED", "LOG", "METRICS", "PLOTS", "PROVENANCE", "differing_files", "outputs_in"]
 
+LEFT_OUT = ".left-out.json"
+"""Lies beside an imported input of which the archive left something out."""
 # A store may be a folder that also holds its user's files, and these tell ours from theirs.
 _KEYED = re.compile(r"[0-9a-f]{16}|[0-9a-f]{64}(\.lease|\.json|-[0-9a-f]{12})?")
 _DRAFT = re.compile(r"\.[0-9a-f]{16}.*\.[0-9a-f]{12}")
@@ -63,6 +68,17 @@ def require_made_from(record: Json, parent: Callable[[str], Json | None]) -> Non
     for name, key in record["needs"].items():
         if (found := parent(f"{name}/{key}")) and content_of(found) != record["inputs"][name]:
             raise Damaged(f"it was made from another result of {name}")
+
+
+def _ignored(code: Code, earlier: list[str]) -> list[str]:
+    # hydrarig's own modules are public, though they often lie in an ignored environment.
+    paths = {
+        name: source.path
+        for name, source in code.sources.items()
+        if source.path and name.partition(".")[0] != "hydrarig"
+    }
+    ignored = git_ignored(paths.values())
+    return [n for n, p in paths.items() if p in ignored or (n in earlier and not Path(p).exists())]
 
 
 @dataclass(frozen=True)
@@ -128,7 +144,27 @@ class Store:
 
     def imported_input(self, digest: str) -> Path | None:
         """An outside file or folder that came with an imported run."""
-        return next((self.root / "inputs" / digest).glob("*"), None)
+        found = (self.root / "inputs" / digest).glob("*")
+        return next((path for path in found if path.name != LEFT_OUT), None)
+
+    def left_out_of(self, digest: str) -> tuple[list[str], str]:
+        """What an imported input lacks, and the digest of the rest."""
+        try:
+            record = read_sealed(self.root / "inputs" / digest / LEFT_OUT)
+        except FileNotFoundError:
+            return [], digest
+        except ValueError as error:
+            raise Damaged(f"the input {digest} is damaged: {error}") from error
+        return record["names"], record["rest"]
+
+    def find_input(self, digest: str, written: str) -> tuple[Path | None, str, list[str]]:
+        """The fullest copy of an outside input, its digest, and the names that it lacks."""
+        lacking, rest = self.left_out_of(digest)
+        imported = self.imported_input(digest)
+        for path, expected in ((imported, digest), (Path(written), digest), (imported, rest)):
+            if path and path.exists() and content_digest(path, self.cache) == expected:
+                return path, expected, [] if expected == digest else lacking
+        return None, digest, lacking
 
     def refs(self, area: str = "stages") -> Iterator[str]:
         for name in children(self.root / area):
@@ -204,9 +240,10 @@ class Store:
             raise UserError(f"{called} is not in the store")
         return examined
 
-    def holds(self, path: Path) -> bool:
-        """Whether `path` is still among the store's results once its links are followed."""
-        return Path(os.path.realpath(path)).is_relative_to((self.root / "stages").resolve())
+    def holds(self, ref: str, name: str) -> bool:
+        """Whether an entry of a result is still in a result once its links are followed."""
+        real = Path(os.path.realpath(self.result(ref) / name))
+        return any(real.is_relative_to(self.result(place).resolve()) for place in (ref, ""))
 
     def set_aside(self, ref: str) -> Path:
         aside = self.root / "damaged" / f"{ref}-{token()}"
@@ -225,6 +262,15 @@ class Store:
                 (folder / addition).rename(aside / addition)
         names = ", ".join(added[:5]) + ", ..." * (len(added) > 5)
         return f"moved what was added to {name} {key[:8]} ({names}) to {aside}"
+
+    def rescue(self, folder: Path) -> str | None:
+        """As `move_aside`, if `folder` is a result that has additions, damaged or not."""
+        if folder.parent.parent.name in ("stages", "damaged") and not folder.is_symlink():
+            with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+                record = read_sealed(folder / PROVENANCE)
+                if added := additions(folder, record):
+                    return self.move_aside(f"{folder.parent.name}/{record['key']}", folder, added)
+        return None
 
     def publish(self, ref: str, draft: Path) -> bool:
         """Move a finished folder into place. False if another publisher was first."""
@@ -260,7 +306,14 @@ class Store:
         try:
             read_sealed(path)
         except (FileNotFoundError, ValueError):
-            write_atomically(path, seal(code.snapshot), durable=True)
+            ignored: list[str] = []
+            with suppress(UserError):  # an export asks again, and then refuses
+                ignored = _ignored(code, [])
+            write_atomically(path, seal({**code.snapshot, "ignored": ignored}), durable=True)
+
+    def ignored_modules(self, digest: str) -> list[str]:
+        """A snapshot's modules that git ignores, or ignored at the time if they are gone."""
+        return _ignored(self.thaw(digest), read_sealed(self.snapshot(digest)).get("ignored", []))
 
     def thaw(self, digest: str) -> Code:
         try:

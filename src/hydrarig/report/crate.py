@@ -1,24 +1,18 @@
 """Runs as an RO-Crate archive: a zipped part of a store, described as a Process Run Crate."""
 
-import hashlib
 import json
 import mimetypes
-import stat
 import zipfile
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from io import TextIOWrapper
 from itertools import starmap
 from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import quote
 
-from hydrarig.engine.contents import INCIDENTAL, LINK, PROVENANCE, is_digest
-from hydrarig.engine.digests import content_digest, file_digest, inventory
-from hydrarig.engine.disk import FORMAT, Json, entries, seal
-from hydrarig.engine.errors import UserError
+from hydrarig.engine.disk import FORMAT, Json
 from hydrarig.engine.runs import Run, flatten_settings
-from hydrarig.engine.store import Store
+from hydrarig.report.packing import Member, Packing
 from hydrarig.report.trials import is_number, label
 
 METADATA = "ro-crate-metadata.json"
@@ -28,44 +22,22 @@ _CONTEXT = [f"{_SPECIFICATION}/context", "https://w3id.org/ro/terms/workflow-run
 _TEXT = (".json", ".jsonl", ".yaml", ".txt", ".csv", ".ply", "/log")
 
 
-class Member(NamedTuple):
-    content: Path | bytes
-    digest: str
-
-    @classmethod
-    def sealed(cls, record: Json) -> "Member":
-        data = seal(record).encode()
-        return cls(data, hashlib.sha256(data).hexdigest())
-
-    @property
-    def size(self) -> int:
-        return len(self.content) if isinstance(self.content, bytes) else self.content.stat().st_size
-
-
 def write_crate(runs: Sequence[Run], out: Path, *, inputs: bool, licence: str | None) -> list[str]:
     """Pack the runs with their results and source. Returns a line for each thing left out."""
-    store = runs[0].store
+    packing = Packing(runs[0].store)
     refs = dict.fromkeys(ref for run in runs for ref in run.refs.values())
-    records: dict[str, Json] = {}
-    folders: dict[str, dict[str, Member]] = {}
-    left_out: list[str] = []
-    for ref in refs:
-        records[ref], folders[f"stages/{ref}"] = _result(store, ref, left_out)
-    for place in (f"runs/{run.id}" for run in runs):
-        folders[place] = _members(store, store.root / place, place)
+    records = {ref: packing.add_result(ref) for ref in refs}
+    for id in dict.fromkeys(run.id for run in runs):
+        packing.add_folder(f"runs/{id}")
     outside = {
         f["digest"]: f["path"] for record in records.values() for f in record["files"].values()
     }
-    for digest, written in outside.items() if inputs else ():
-        path = store.imported_input(digest) or Path(written)
-        if not path.exists() or content_digest(path, store.cache) != digest:
-            raise UserError(f"{path} is no longer what the runs read; export without --inputs")
-        folders[f"inputs/{digest}"] = _members(store, path, f"inputs/{digest}/{path.name}")
-    for digest in dict.fromkeys(record["source"] for record in records.values()):
-        store.thaw(digest)
-        folders.setdefault("sources", {}).update(
-            _members(store, store.snapshot(digest), _source_name(digest))
-        )
+    for digest, written in outside.items():
+        if inputs:
+            packing.add_input(digest, written)
+        else:
+            packing.left_out.append(f"{written}, which reproducing needs; --inputs adds it")
+    folders, left_out = packing.folders, list(dict.fromkeys(packing.left_out))
     with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         # An entity a line, since the whole graph of a large sweep would fill a gigabyte.
         with TextIOWrapper(archive.open(METADATA, "w"), "ascii") as text:
@@ -81,38 +53,7 @@ def write_crate(runs: Sequence[Run], out: Path, *, inputs: bool, licence: str | 
                     archive.writestr(name, member.content, method)
                 else:
                     archive.write(member.content, name, method)
-    if not inputs:
-        left_out += [f"{p}, which reproducing needs; --inputs adds it" for p in outside.values()]
     return left_out
-
-
-def _result(store: Store, ref: str, left_out: list[str]) -> tuple[Json, dict[str, Member]]:
-    """Only files become members. The record tells an import of links, empty folders and modes."""
-    folder = store.result(ref)
-    if not folder.exists():
-        raise UserError(f"{folder} is missing; only complete runs can be archived")
-    record, (outputs, _, _) = store.require(ref, str(folder))
-    members = {name: Member(folder / name, d) for name, d in outputs.items() if is_digest(d)}
-    for name, status in entries(folder, INCIDENTAL.__contains__):
-        if name.partition("/")[0] in INCIDENTAL and stat.S_ISREG(status.st_mode):
-            members[name] = Member(folder / name, file_digest(folder / name))
-    left_out += [
-        f"what lies behind the link {folder / name}"
-        for name, description in outputs.items()
-        if description.startswith(LINK) and not store.holds(folder / name)
-    ]
-    if outputs != record["outputs"]:  # an early record, which names no links or folders
-        record = record | {"layout": {n: d for n, d in outputs.items() if not is_digest(d)}}
-    members[PROVENANCE] = Member.sealed(record)
-    return record, {f"stages/{ref}/{name}": member for name, member in members.items()}
-
-
-def _members(store: Store, path: Path, place: str) -> dict[str, Member]:
-    """A file, or the files of a folder, by their names in the archive."""
-    return {
-        f"{place}/{name}".removesuffix("/"): Member(path / name, digest)
-        for name, digest in inventory(path, store.cache).items()
-    }
 
 
 def _graph(

@@ -1,100 +1,75 @@
 """Brings a crate's runs into a store, once every byte of it has been checked."""
 
-import hashlib
 import json
-import re
-import shutil
-import tempfile
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import unquote
 
-from hydrarig.engine.contents import INCIDENTAL, METRICS, furnish, is_digest
+import yaml
+
 from hydrarig.engine.digests import content_digest
-from hydrarig.engine.disk import Json, children, sync_tree
+from hydrarig.engine.disk import children, remove_tree, sync_tree, token
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.runs import Run, metrics_of, open_runs, write_run
-from hydrarig.engine.store import Damaged, Store, require_made_from
-from hydrarig.report.crate import METADATA
+from hydrarig.engine.store import LEFT_OUT, Damaged, Store, require_made_from
+from hydrarig.report.extraction import extract
 
-_MEMBER = re.compile(
-    r"sources/[0-9a-f]{64}\.json"
-    r"|runs/[0-9a-f]{16}/(run\.json|config\.yaml)"
-    r"|(inputs|stages/\w[\w-]*)/[0-9a-f]{64}(/(?!\.\.?(/|\Z))[^/\0]+)+"
+_MALFORMED = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    RuntimeError,
+    MemoryError,
+    yaml.YAMLError,
 )
-_LARGEST_METADATA = 1 << 29
 
 
 def import_crate(path: Path, store: Store) -> tuple[list[Run], int]:
     """The crate's runs, and how many of their results were new. Runs none of the crate's code."""
-    store.root.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".import-", dir=store.root) as scratch:
-        staged = Store(Path(scratch))
+    if not path.is_file():
+        raise UserError(f"{path} is not a file")
+    with _staging(store) as staged:
         try:
             with zipfile.ZipFile(path) as archive:
-                _extract(archive, staged.root)
-            for ref in staged.refs():
-                _furnish(staged, ref)
+                extract(archive, staged)
             runs = _checked(staged)
-        except (zipfile.BadZipFile, zlib.error, EOFError, FileExistsError, Damaged) as error:
+        except (zipfile.BadZipFile, zlib.error, EOFError, Damaged) as error:
             raise UserError(f"{path} is not a sound crate: {error}") from error
-        except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
-            raise UserError(f"{path} is not a crate that hydrarig wrote: {error!r}") from error
+        except OSError as error:
+            raise UserError(f"{path} cannot be unpacked: {error}") from error
+        except _MALFORMED as error:
+            raise UserError(f"{path} is not a crate that hydrarig wrote: {error!r:.200}") from error
         refs = list(dict.fromkeys(ref for run in runs for ref in run.refs.values()))
         for ref in refs:
             _require_agreement(store, staged, ref)
-        for name in children(staged.root / "sources"):
-            store.freeze(staged.thaw(name.removesuffix(".json")))
+        for digest in {(staged.provenance(ref) or {})["source"] for ref in refs}:
+            store.freeze(staged.thaw(digest))
         for digest in children(staged.root / "inputs"):
-            if not store.imported_input(digest):
+            if not (target := store.root / "inputs" / digest).exists():
                 sync_tree(folder := staged.root / "inputs" / digest)
-                (store.root / "inputs").mkdir(exist_ok=True)
-                folder.rename(store.root / "inputs" / digest)
+                target.parent.mkdir(exist_ok=True)
+                folder.rename(target)
         new = sum(store.publish(ref, staged.result(ref)) for ref in refs)
         for run in runs:
             write_run(store, run.record, lambda run=run: run.config)  # type: ignore[misc]
     return runs, new
 
 
-def _extract(archive: zipfile.ZipFile, folder: Path) -> None:
-    """Only files that the metadata lists are written, and only where a store keeps them."""
-    if archive.getinfo(METADATA).file_size > _LARGEST_METADATA:
-        raise Damaged(f"{METADATA} is larger than {_LARGEST_METADATA >> 20} MiB")
-    graph = json.loads(archive.read(METADATA), object_hook=_files_only)["@graph"]
-    digests = {unquote(entity["@id"]): entity["sha256"] for entity in graph if entity}
-    sizes = {member.filename: member.file_size for member in archive.infolist()}
-    for name in digests:
-        if not _MEMBER.fullmatch(name):
-            raise Damaged(f"{name!r} has no place in a store")
-        if name not in sizes:
-            raise Damaged(f"{name} is missing")
-    if (size := sum(sizes[name] for name in digests)) > shutil.disk_usage(folder).free:
-        raise UserError(f"the crate unpacks to {size >> 20:,} MiB, more than the disk has free")
-    for name, expected in digests.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        digest = hashlib.sha256()
-        with archive.open(name) as member, (folder / name).open("wb") as file:
-            while block := member.read(1 << 20):
-                digest.update(block)
-                file.write(block)
-        if digest.hexdigest() != expected:
-            raise Damaged(f"{name} has changed")
-
-
-def _furnish(staged: Store, ref: str) -> None:
-    record = staged.provenance(ref) or {}
-    outputs = record.get("layout") or record["outputs"]
-    for name, description in outputs.items():
-        is_engines = name.partition("/")[0] in (*INCIDENTAL, METRICS) and not is_digest(description)
-        if is_engines or not _MEMBER.fullmatch(f"stages/{ref}/{name}"):
-            raise Damaged(f"{name!r} has no place in a result")
-    furnish(staged.result(ref), outputs, record.get("modes", {}))
-
-
-def _files_only(entity: Json) -> Json | None:
-    """Most of a crate's entities describe metrics, and would take most of the memory."""
-    return entity if "@graph" in entity or entity.get("@type") == "File" else None
+@contextmanager
+def _staging(store: Store) -> Iterator[Store]:
+    """An empty store inside `store`, which itself is only left behind if it gets something."""
+    made = [folder for folder in (store.root, *store.root.parents) if not folder.exists()]
+    (scratch := store.root / f".import-{token()}").mkdir(parents=True)
+    try:
+        yield Store(scratch)
+    finally:
+        remove_tree(scratch)
+        with suppress(OSError):
+            for folder in made:
+                folder.rmdir()
 
 
 def _checked(staged: Store) -> list[Run]:
@@ -111,11 +86,17 @@ def _checked(staged: Store) -> list[Run]:
         if staged.thaw(digest).snapshot_digest != digest:
             raise Damaged(f"the source {digest} belongs to other code")
     for digest in children(staged.root / "inputs"):
-        if any(
-            content_digest(path) != digest for path in (staged.root / "inputs" / digest).iterdir()
-        ):
+        _, rest = staged.left_out_of(digest)
+        paths = (staged.root / "inputs" / digest).iterdir()
+        if any(path.name != LEFT_OUT and content_digest(path) != rest for path in paths):
             raise Damaged(f"the input {digest} has changed")
+    for config in staged.runs.rglob("*.yaml"):
+        # A few aliases of aliases would grow without bound once written out.
+        if any(isinstance(part, yaml.AliasToken) for part in yaml.scan(config.read_bytes())):
+            raise Damaged(f"{config.relative_to(staged.root)} has aliases")
     for run in runs:
+        if not (isinstance(run.config, dict) and {"command", "settings"} <= run.record.keys()):
+            raise Damaged(f"the record of run {run.id} is incomplete")
         refs = list(run.refs.values())
         if not records.keys() >= set(refs) or not records[refs[-1]]["key"].startswith(run.id):
             raise Damaged(f"run {run.id} lacks a result")

@@ -1,0 +1,78 @@
+"""What `reproduce` needs to run a stored stage again, when an archive may have left some out."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from hydrarig.engine.code import Code, CodeIndex
+from hydrarig.engine.contents import LINK, copy_result, differing_files, restated
+from hydrarig.engine.disk import Json
+from hydrarig.engine.errors import UserError
+from hydrarig.engine.runs import Run
+from hydrarig.engine.store import Store
+
+_INTO_A_RESULT = re.compile(rf"{LINK}(?:\.\./)+([\w-]+/[0-9a-f]{{64}})")
+
+
+class Rerun:
+    """`missing` names what the stage had the first time, and has not now."""
+
+    def __init__(self, run: Run, record: Json) -> None:
+        self.missing: list[str] = []
+        self.run, self.record = run, record
+
+    def copy_to(self, scratch: Store, ref: str) -> None:
+        """Take a result as it is, with any that it links to and that the run does not make."""
+        store = self.run.store
+        record, found = store.require(ref, str(store.result(ref)))
+        copy_result(store.result(ref), scratch.result(ref), found.added)
+        name = record["name"]
+        self.missing += [f"{f} of {name}" for f in record.get("left_out", {}).get("files", [])]
+        for path, description in found.outputs.items():
+            if match := _INTO_A_RESULT.match(description):
+                wanted = match[1] not in self.run.refs.values() and store.readable(match[1])
+                if wanted and not scratch.result(match[1]).exists():
+                    self.copy_to(scratch, match[1])
+            if description.startswith(LINK) and not os.path.exists(store.result(ref) / path):  # noqa: PTH110
+                self.missing.append(f"what lay behind the link {path} of {name}")
+
+    def code(self, index: CodeIndex) -> Code:
+        """The frozen source. A module that was left out is taken from here, if there is one."""
+        code = self.run.store.thaw(self.record["source"])
+        sources = dict(code.sources)
+        known = {f"module:{name}": digest for name, digest in self.record["modules"].items()}
+        known |= self.record["unforeseen"]
+        for name in self.record.get("left_out", {}).get("modules", []):
+            dependency = name if name.startswith("file:") else f"module:{name}"
+            if source := index.loaded(dependency):
+                sources[name] = source
+            if index.current(dependency) != known.get(dependency):
+                self.missing.append(f"the module {name.removeprefix('file:')}")
+        return replace(code, sources=sources)
+
+    def files(self) -> dict[str, dict[str, str]]:
+        files = {}
+        for label, file in self.record["files"].items():
+            path, digest, lacking = self.run.store.find_input(file["digest"], file["path"])
+            if not path:
+                why = "an archive leaves it out" if lacking else "export --inputs would bring it"
+                raise UserError(
+                    f"{self.record['name']} needs {file['path']}, which is missing or has "
+                    f"changed; {why}"
+                )
+            files[label] = file | {"path": str(path), "digest": digest}
+            self.missing += [f"{name} of the input {label}" for name in lacking]
+        return files
+
+    def differences(self, again: Json, folder: Path) -> list[str]:
+        outputs = dict(again["outputs"])
+        for label, file in again["files"].items():  # a link to an input that now lies elsewhere
+            now, then = LINK + file["path"], LINK + self.record["files"][label]["path"]
+            for name, description in outputs.items():
+                if f"{description}/".startswith(f"{now}/"):
+                    outputs[name] = then + description.removeprefix(now)
+        expected = self.record["outputs"]
+        if "modes" not in self.record:
+            expected, outputs = restated(folder, expected), again["outputs"]
+        return differing_files(expected, outputs)
