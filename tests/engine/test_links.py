@@ -51,7 +51,7 @@ def odd(lab):
 
 def round_trip(lab, folder):
     said = lab.rig.raw("export", "--out", "run.zip").stderr
-    assert "behind the link" in said
+    assert f"behind the link {folder.relative_to(lab.folder) / 'data'}" in said
     assert b"confidential" not in (lab.folder / "run.zip").read_bytes()
     lab.verb("import", "run.zip", "--store", "theirs")
     lab.verb("verify", "--store", "theirs")
@@ -75,7 +75,31 @@ def test_a_result_is_its_links_and_not_what_lies_behind_them(lab, odd):
 
 
 def test_every_kind_of_entry_survives_an_archive(lab, odd):
-    round_trip(lab, odd)
+    copy = round_trip(lab, odd)
+    modes = [stat.S_IMODE((copy / name).stat().st_mode) for name in ("sealed", "sealed/tool")]
+    assert modes == [0o555, 0o750]
+
+
+def test_links_hold_once_the_result_and_the_store_have_moved(lab):
+    stage = """
+    import os
+    def run(ctx, scale, seed):
+        (ctx.out / "parent").symlink_to(ctx.inputs["first"] / "total")
+        (ctx.out / "outside").symlink_to(os.path.relpath("numbers.txt", ctx.out))
+    """
+    lab.write("lab/second.py", stage)
+    point = lab.run()
+    assert lab.verb("reproduce", point["id"]).count("identical") == 2
+    (folder,) = lab.store.rename(lab.folder / "moved").glob("stages/second/*")
+    assert [(folder / name).read_text() for name in ("parent", "outside")] == ["9", "1 2"]
+
+
+def test_reproduce_and_gc_take_a_link_for_a_link(lab, odd):
+    lab.write("private/large", "x" * 3_000_000)
+    point = lab.run(f"use.first={odd.name[:8]}", "scale=2")
+    lab.verb("reproduce", point["id"], "--scratch", "again")
+    assert shape(lab.folder / "again/stages/first" / odd.name) == shape(odd)
+    assert "would free 0.0" in lab.verb("gc", "--drop", "seed=0")
 
 
 def test_a_record_that_names_the_files_behind_its_links_still_holds(lab):

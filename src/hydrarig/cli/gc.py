@@ -4,10 +4,11 @@ Every run is kept unless --drop names it or --keep leaves it out. What a kept, r
 submitted run needs is never removed.
 """
 
+import stat
 from pathlib import Path
 
 from hydrarig.cli.arguments import current_runs, verb_parser
-from hydrarig.engine.digests import walk
+from hydrarig.engine.disk import entries
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.garbage import find_garbage
 from hydrarig.engine.store import Store
@@ -39,6 +40,8 @@ def main(arguments: list[str]) -> int:
         print(table(["size", "reason", "path"], rows), end="\n\n")
     if args.delete:
         for item in garbage:
+            if moved := store.rescue(item.path):
+                print(moved)
             store.discard(item.path)
         print(f"freed {_megabytes(sum(sizes))}")
     else:
@@ -49,7 +52,9 @@ def main(arguments: list[str]) -> int:
 
 
 def _size(path: Path) -> int:
-    return sum(stat.st_size for _, stat in walk(path)) if path.is_dir() else path.stat().st_size
+    if path.is_symlink() or not path.is_dir():
+        return path.lstat().st_size
+    return sum(status.st_size for _, status in entries(path) if stat.S_ISREG(status.st_mode))
 
 
 def _megabytes(size: int) -> str:

@@ -1,23 +1,23 @@
 """Run a stored run again, from its stored config and source, and compare the bytes."""
 
-import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 from hydrarig.cli.arguments import verb_parser
 from hydrarig.engine.code import CodeIndex, make_importable
-from hydrarig.engine.disk import Json, canonical, children, remove_tree
+from hydrarig.engine.disk import canonical, children, remove_tree
 from hydrarig.engine.environment import call_resolvers_with
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.outcomes import Outcome
 from hydrarig.engine.placement import Placement
 from hydrarig.engine.plan import Node
-from hydrarig.engine.runs import Run, open_run
+from hydrarig.engine.runs import open_run
 from hydrarig.engine.scheduler import Scheduler
-from hydrarig.engine.store import Store, differing_files
+from hydrarig.engine.store import Store
 from hydrarig.launch.concealment import call_resolver
 from hydrarig.launch.console import Console
+from hydrarig.report.rerun import Rerun
 from hydrarig.report.text import table
 
 _SAME = ("identical", "taken as it is, by use")
@@ -40,8 +40,9 @@ def main(arguments: list[str]) -> int:
     make_importable(cwd)
     call_resolvers_with(call_resolver)
     console = Console()
+    reruns = {name: Rerun(run, record) for name, record in records.items()}
     try:
-        nodes = [_prepare(run, record, scratch, console) for record in records.values()]
+        nodes = [_prepare(rerun, scratch, console) for rerun in reruns.values()]
     except UserError:
         if not args.scratch:
             remove_tree(scratch.root)
@@ -53,28 +54,27 @@ def main(arguments: list[str]) -> int:
             outcomes = scheduler.run()
     finally:
         console.close()
-    verdicts = {n.name: _verdict(n, records[n.name], outcomes[n.ref]) for n in nodes}
+    verdicts = {n.name: _verdict(n, reruns[n.name], outcomes[n.ref], scratch) for n in nodes}
     print(table(["stage", "result"], verdicts.items()))
     if same := all(verdict in _SAME for verdict in verdicts.values()):
         if not args.scratch:
             remove_tree(scratch.root)
     else:
+        for name, rerun in reruns.items():
+            if rerun.missing:
+                print(f"\n{name} lacked {', '.join(rerun.missing)}, which the archive left out")
         print(f"\nThe second results are in {scratch.root}")
     return 0 if same else 1
 
 
-def _prepare(run: Run, record: Json, scratch: Store, console: Console) -> Node:
-    node = Node.from_record(record, resources={"cpus": record["threads"]})
-    if run.settings.get(f"use.{node.name}"):
-        shutil.copytree(run.path(node.name), scratch.result(node.ref))
+def _prepare(rerun: Rerun, scratch: Store, console: Console) -> Node:
+    node = Node.from_record(rerun.record, resources={"cpus": rerun.record["threads"]})
+    if rerun.run.settings.get(f"use.{node.name}"):
+        rerun.copy_to(scratch, node.ref)
         return replace(node, pinned=True)
-    files = {
-        name: file | {"path": str(run.store.imported_input(file["digest"]) or file["path"])}
-        for name, file in node.files.items()
-    }
-    node = replace(node, files=files)
+    node = replace(node, files=rerun.files())
     node.revealed()  # refuses a variable that is unset or has changed, before anything runs
-    code, index = run.store.thaw(node.source), CodeIndex()
+    code = rerun.code(index := CodeIndex())
     installed = {module: index.library(module) for module in code.imports}
     for module, versions in code.imports.items():
         if installed[module] != versions:
@@ -84,10 +84,10 @@ def _prepare(run: Run, record: Json, scratch: Store, console: Console) -> Node:
     return replace(node, source=code.snapshot_digest)
 
 
-def _verdict(node: Node, original: Json, outcome: Outcome) -> str:
+def _verdict(node: Node, rerun: Rerun, outcome: Outcome, scratch: Store) -> str:
     if not (again := outcome.provenance):
         return f"failed: {outcome.error}" if outcome.error else outcome.state
-    differences = differing_files(original["outputs"], again["outputs"])
-    if canonical(original["metrics"]) != canonical(again["metrics"]):
+    differences = rerun.differences(again, scratch.result(node.ref))
+    if canonical(rerun.record["metrics"]) != canonical(again["metrics"]):
         differences.append("its metrics have changed")
     return "differs: " + ", ".join(differences) if differences else _SAME[node.pinned]

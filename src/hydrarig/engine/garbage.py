@@ -62,6 +62,9 @@ def find_garbage(store: Store, runs: Sequence[Run], dropping: set[str]) -> Itera
     for ref in store.refs():
         if ref not in needed:
             yield Garbage(store.result(ref), "no kept run uses it")
+    for ref, path in store.views():
+        if ref not in needed:
+            yield Garbage(path, "no kept run uses it")
     for ref in store.refs("work"):
         wanted = ref in held or (ref in needed and not store.result(ref).exists())
         if store.work(ref).is_dir() and not wanted:
@@ -79,5 +82,5 @@ def find_garbage(store: Store, runs: Sequence[Run], dropping: set[str]) -> Itera
             yield Garbage(closed.parent, "record of old Slurm jobs")
     named = (store.root / "sources" / name for name in store.keyed("sources"))
     for path in [*(path for path in named if path.stem not in sources), *store.drafts()]:
-        if time.time() - path.stat().st_mtime > _UNCLAIMED_SECONDS:
+        if time.time() - path.lstat().st_mtime > _UNCLAIMED_SECONDS:
             yield Garbage(path, "left over")

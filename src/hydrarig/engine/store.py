@@ -18,7 +18,6 @@ from hydrarig.engine.contents import (
     Comparison,
     additions,
     compare,
-    differing_files,
     outputs_in,
 )
 from hydrarig.engine.digests import content_digest
@@ -38,7 +37,7 @@ from hydrarig.engine.disk import (
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.ignored import git_ignored
 
-__all__ = ["ELAPSED", "LOG", "METRICS", "PLOTS", "PROVENANCE", "differing_files", "outputs_in"]
+__all__ = ["ELAPSED", "LOG", "METRICS", "PLOTS", "PROVENANCE", "outputs_in"]
 
 LEFT_OUT = ".left-out.json"
 """Lies beside an imported input of which the archive left something out."""

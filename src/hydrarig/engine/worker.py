@@ -15,12 +15,13 @@ from typing import Any
 from hydrarig.engine.attempt import Attempt
 from hydrarig.engine.build import arguments_for, build, locate
 from hydrarig.engine.code import Code
+from hydrarig.engine.contents import describe
 from hydrarig.engine.context import Context, plain
 from hydrarig.engine.disk import Json, remove_tree, seal
 from hydrarig.engine.environment import forget_checked, reveal
 from hydrarig.engine.errors import Stopped, UserError, missing_extra, summarise
 from hydrarig.engine.frozen import FrozenCode
-from hydrarig.engine.handover import changed_files, checked_inputs, prepare_outputs
+from hydrarig.engine.handover import Inputs, changed_files, prepare_outputs
 from hydrarig.engine.masking import mask, masks
 from hydrarig.engine.output import send_output_to
 from hydrarig.engine.placement import STOP_SIGNALS
@@ -32,7 +33,6 @@ from hydrarig.engine.store import (
     METRICS,
     PROVENANCE,
     Store,
-    outputs_in,
 )
 
 
@@ -67,12 +67,12 @@ def run_stage(job: Job, on_progress: Callable[[int, int], None]) -> str:
     started = time.time()
     on_flush = _event_writer(job, attempt.out) if job.tensorboard else lambda: None
     code = store.thaw(node.source)
+    inputs = Inputs(store, node)  # first, or the Python files that it hashes would count as loaded
     frozen = FrozenCode(code, store)
     frozen.install()
-    inputs, digests = checked_inputs(store, node)
     context = Context(
         attempt.out,
-        inputs,
+        dict(inputs.paths),
         device=job.device,
         threads=job.threads,
         checkpoints=attempt.checkpoints,
@@ -85,7 +85,8 @@ def run_stage(job: Job, on_progress: Callable[[int, int], None]) -> str:
     try:
         metrics = _call(node, context)
         on_stop(lambda: None)  # what remains is short, and stopping now would lose the result
-        checked_inputs(store, node)
+        unforeseen, loaded = frozen.seen(), frozen.complete([*inputs.paths.values()])
+        inputs.hand_back()
     except BaseException:
         if changed_files(store, node):  # its checkpoints may hold a mix of both versions
             remove_tree(attempt.checkpoints)
@@ -95,14 +96,18 @@ def run_stage(job: Job, on_progress: Callable[[int, int], None]) -> str:
             context.close()
 
     gc.collect()  # closes files that the stage left open
-    prepare_outputs(attempt.out)
+    prepare_outputs(attempt.out, store, node)
+    if unforeseen:
+        store.freeze(loaded)
     record = {
         **vars(job.node),
         "modules": code.modules,
         "libraries": code.libraries,
-        "unforeseen": frozen.seen(),
-        "inputs": digests,
-        "outputs": outputs_in(attempt.out),
+        "source": loaded.snapshot_digest if unforeseen else node.source,
+        "unforeseen": unforeseen,
+        "inputs": inputs.digests,
+        **describe(attempt.out),
+        "notices": inputs.notices,
         "metrics": mask(metrics, own_masks),
         "git": job.git,
         "host": platform.node(),

@@ -41,6 +41,8 @@ def gallery(sweep: Sweep, variants: Mapping[str, Sequence[Variant]]) -> list[She
                 # Deeper folders tend to hold data, such as a pack's frames.
                 shallow = sorted((n for n in names if n.count("/") < 2), key=lambda n: "/" in n)
                 for name in shallow[:_FILES]:
+                    if not sweep.store.holds(ref, name):
+                        continue  # a link out of the store
                     caption = f"{variant.task} {variant.name}".strip()
                     wanted[f"{stage} · {name}"].append((caption, sweep.store.result(ref) / name))
     shelves = [Shelf(title, [], len(found)) for title, found in wanted.items()]
