@@ -143,13 +143,17 @@ def test_only_the_stage_sees_the_values(fetch):
 
 def test_a_variable_is_in_the_key_and_a_secret_is_not(fetch):
     first = fetch.run()["id"]
-    del fetch.rig.env["TOKEN"]
+    del fetch.rig.env["TOKEN"], fetch.rig.env["UNUSED"]
     assert fetch.states() == ["cached"]
     assert "TOKEN is not set" in fetch.rig.refusal("reproduce", first)
     assert "TOKEN is not set" in fetch.refusal("store=other")
     fetch.rig.env["TOKEN"] = "private-rotated"
     assert fetch.run("store=other", "dry_run=true")["id"] == first
-    assert "identical" in fetch.verb("reproduce", first)
+    assert "identical" in fetch.verb("reproduce", first, "--scratch", "again")
+    fetch.verb("export", first, "--inputs", "--out", "run.zip")
+    fetch.verb("import", "run.zip", "--store", "copy")
+    assert list(fetch.folder.glob("copy/inputs/*/rows"))
+    assert not leaks(fetch.folder / "again") + leaks(fetch.folder / "copy")
     fetch.rig.env["ACCOUNT"] = "private-second"
     assert fetch.run("dry_run=true")["id"] != first
     assert "ACCOUNT differs" in fetch.rig.refusal("reproduce", first)

@@ -19,9 +19,9 @@ def main(arguments: list[str]) -> int:
     shared = 0
     if args.selection:
         runs = open_runs(store.root)
-        chosen = {run.id: run for run in select(runs, args.selection)}
+        chosen = {run.name: run for run in select(runs, args.selection)}
         queued = {job.node.ref for job in jobs}
-        others = [list(run.refs.values()) for run in runs if run.id not in chosen]
+        others = [list(run.refs.values()) for run in runs if run.name not in chosen]
         needed = {ref for refs in others if refs[-1] in queued for ref in refs}
         named = {ref for run in chosen.values() for ref in run.refs.values()}
         shared = len(named & needed & queued)

@@ -13,12 +13,12 @@ def main(arguments: list[str]) -> int:
     args = parser.parse_args(arguments)
     a, b = (open_run(prefix, args.store) for prefix in args.ids)
     sections: list[tuple[list[str], list[list[object]]]] = [
-        (["setting", a.id, b.id], _differing(a.settings, b.settings)),
+        (["setting", a.name, b.name], _differing(a.settings, b.settings)),
         (
             ["stage", "difference"],
             [[name, line] for name in a.refs | b.refs for line in _causes(a, b, name)],
         ),
-        (["metric", a.id, b.id], _differing(a.metrics, b.metrics)),
+        (["metric", a.name, b.name], _differing(a.metrics, b.metrics)),
     ]
     print("\n\n".join(table(header, rows) for header, rows in sections if rows))
     return 0

@@ -25,12 +25,12 @@ def main(arguments: list[str]) -> int:
     store = Store.existing(args.store)
     runs = current_runs(store)
     dropping = (
-        {run.id for run in select(runs, args.drop or [])} if args.drop or args.keep else set()
+        {run.name for run in select(runs, args.drop or [])} if args.drop or args.keep else set()
     )
     if args.keep:
         if not (kept := select(runs, args.keep)):
             raise UserError(f"--keep {' '.join(args.keep)} matches no run")
-        dropping -= {run.id for run in kept}
+        dropping -= {run.name for run in kept}
     garbage = list(find_garbage(store, runs, dropping))
     sizes = [_size(item.path) for item in garbage]
     if garbage:

@@ -29,7 +29,12 @@ def main(arguments: list[str]) -> int:
     settings = distinguishing(runs)
     if args.json:
         for run in runs:
-            line = {"id": run.id, "overrides": run.overrides, "status": run.status}
+            line = {
+                "id": run.id,
+                "name": run.name,
+                "overrides": run.overrides,
+                "status": run.status,
+            }
             differing = {name: run.settings.get(name) for name in settings}
             print(json.dumps(line | {"settings": differing, "metrics": strict(run.metrics)}))
         return 0
@@ -38,7 +43,7 @@ def main(arguments: list[str]) -> int:
         metrics.insert(0, args.sort)
     rows = (
         [
-            run.id,
+            run.name,
             time.strftime("%Y-%m-%d %H:%M", time.localtime(run.record["created"])),
             run.status,
             *(run.settings.get(name, "") for name in settings),

@@ -19,7 +19,7 @@ def main(arguments: list[str]) -> int:
     if isinstance(run, str):
         print(json.dumps(store.provenance(run), indent=1))
     elif args.config:
-        print((store.runs / run.id / CONFIG).read_text(encoding="utf-8"), end="")
+        print((run.folder / CONFIG).read_text(encoding="utf-8"), end="")
     elif args.json:
         print(json.dumps(run.record | {"status": run.status, "metrics": strict(run.metrics)}))
     else:
@@ -41,7 +41,8 @@ def _describe(run: Run) -> str:
             state = "failed" if name in run.errors else "begun" if work.exists() else "missing"
             rows.append([name, state, "", "", near(work) if work.exists() else ""])
     parts = [
-        f"run {run.id}: {run.status}\n{run.record['command']}",
+        f"run {run.name}: {run.status}\n{run.record['command']}",
+        *run.record.get("contradictions", []),
         table(["stage", "state", "seconds", "ran on", "path"], rows),
         *([table(["metric", "value"], run.metrics.items())] if run.metrics else []),
         *(f"{name} failed: {error}" for name, error in run.errors.items()),

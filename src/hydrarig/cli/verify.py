@@ -47,7 +47,7 @@ def _check_pack(folder: Path, args: argparse.Namespace) -> tuple[list[str], str]
 
 def _check_store(store: Store, prefix: str | None) -> tuple[list[str], str]:
     if prefix is None:
-        complete = [run for run in open_runs(store.root) if run.status == "complete"]
+        complete = [run for run in open_runs(store.root) if run.status in ("complete", "missing")]
         refs = sorted({*store.refs(), *(ref for run in complete for ref in run.refs.values())})
     else:
         found = run_or_result(store, prefix)

@@ -34,8 +34,8 @@ def leased(store: Store) -> set[str]:
 
 
 def find_garbage(store: Store, runs: Sequence[Run], dropping: set[str]) -> Iterator[Garbage]:
-    """`runs` are all of the store's; `dropping` holds the ids of those that may go."""
-    for id in set(children(store.runs)) - {run.id for run in runs}:
+    """`runs` are all of the store's; `dropping` holds the names of those that may go."""
+    for id in set(children(store.runs)) - {run.name for run in runs}:
         if (store.runs / id / RECORD).exists():
             raise UserError(
                 f"cannot tell what run {id} needs, since its record is new or damaged. "
@@ -48,8 +48,8 @@ def find_garbage(store: Store, runs: Sequence[Run], dropping: set[str]) -> Itera
     for run in runs:
         # While anything runs, an unfinished run may be waiting in that launch's queue.
         waiting = run.status == "submitted" or (bool(held) and run.status != "complete")
-        if run.id in dropping and not waiting:
-            yield Garbage(store.runs / run.id, "dropped run")
+        if run.name in dropping and not waiting:
+            yield Garbage(run.folder, "dropped run")
         else:
             needed.update(run.refs.values())
             sources.update(run.record["sources"])

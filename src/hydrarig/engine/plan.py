@@ -136,7 +136,7 @@ class Planner:
     def _node(self, name: str, declaration: Json, needs: dict[str, str]) -> Node:
         target, params = declaration["_target_"], declaration.get("params", {})
         files = {
-            label: self._file(("stages", name, "files", label), path)
+            label: self.file(("stages", name, "files", label), path)
             for label, path in declaration.get("files", {}).items()
             if path is not None
         }
@@ -186,7 +186,8 @@ class Planner:
             keys.append(digest_of([keys[-1], now]))
         return keys, False
 
-    def _file(self, place: tuple[str, ...], written: Any) -> dict[str, str]:
+    def file(self, place: tuple[str, ...], written: Any) -> dict[str, str]:
+        """An entry of `Node.files`. Raises SettingError."""
         if not isinstance(real := _real(place, written), str) or not real:
             raise SettingError(place, f"must be a path, got {canonical(written)}")
         if written not in self._files:

@@ -2,20 +2,31 @@
 
 import json
 import math
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from hydrarig.engine.attempt import Attempt, failure_of
-from hydrarig.engine.disk import FORMAT, Json, children, require_known_format, write_atomically
+from hydrarig.engine.disk import (
+    FORMAT,
+    Json,
+    children,
+    digest_of,
+    remove_tree,
+    require_known_format,
+    token,
+    write_atomically,
+)
 from hydrarig.engine.errors import UserError, allowed
 from hydrarig.engine.outcomes import Outcome
-from hydrarig.engine.store import ELAPSED, METRICS, Store, split_ref
+from hydrarig.engine.store import ELAPSED, METRICS, PROVENANCE, Store, split_ref
 
 RECORD, CONFIG = "run.json", "config.yaml"
+ID_LENGTH = 16
 
 
 def flatten_settings(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -44,17 +55,50 @@ def strict(metrics: Json) -> Json:
 
 
 def write_run(store: Store, record: Json, config: Callable[[], Json]) -> None:
-    """Keep a run. The first command that completed an experiment stays on its record."""
-    folder = store.runs / record["id"]
-    earlier = _read_record(store, record["id"])
-    if earlier and earlier["status"] == "complete" and (folder / CONFIG).exists():
-        record = earlier | {name: record[name] for name in ("status", "metrics")}
-        if record == earlier or record["status"] != "complete":
+    """Keep a run. The first command that completed a point stays on its record."""
+    name, earlier = _place_of(store, record)
+    folder = store.runs / name
+    whole = earlier and (folder / CONFIG).exists()
+    if earlier and whole and earlier["status"] == "complete":
+        record = earlier | {key: record[key] for key in ("status", "metrics")}
+        if json.dumps(record) == json.dumps(earlier):
             return
-    elif not earlier or earlier["settings"] != record["settings"] or not (folder / CONFIG).exists():
-        write_atomically(folder / CONFIG, _yaml().dump(config(), Dumper=_dumper(), sort_keys=False))
-    text = json.dumps({"format": FORMAT, "created": time.time(), **record})
-    write_atomically(folder / RECORD, text)
+    files = {RECORD: json.dumps({"format": FORMAT, "created": time.time(), **record})}
+    if not (earlier and whole and earlier["settings"] == record["settings"]):
+        files = {CONFIG: _yaml().dump(config(), Dumper=_dumper(), sort_keys=False), **files}
+    if folder.exists() and (earlier or not _read_record(store, name)):
+        for file, text in files.items():
+            write_atomically(folder / file, text)
+    elif not _claim(folder, files):  # another launch was first, perhaps with another point
+        write_run(store, record, config)
+
+
+def _place_of(store: Store, record: Json) -> tuple[str, Json | None]:
+    """A point's folder and its record so far. Of those with one id, the first has no suffix."""
+    id, point = record["id"], record.get("point")
+    own = f"{id}-{digest_of(point or record['settings'])[:8]}"
+    if (store.runs / own).exists():
+        return own, _read_record(store, own)
+    first = _read_record(store, id)
+    if not first or (point and first.get("point") == point):
+        return id, first
+    same = json.dumps(first["settings"]) == json.dumps(record["settings"])
+    return (id, first) if same else (own, None)
+
+
+def _claim(folder: Path, files: dict[str, str]) -> bool:
+    draft = folder.with_name(f".{folder.name}.{token()}")
+    draft.mkdir(parents=True)
+    try:
+        for name, text in files.items():
+            (draft / name).write_text(text, encoding="utf-8")
+        draft.rename(folder)
+    except OSError:
+        remove_tree(draft)
+        if not folder.exists():
+            raise
+        return False
+    return True
 
 
 def _yaml() -> Any:
@@ -71,8 +115,8 @@ def _dumper() -> Any:
     return Dumper
 
 
-def _read_record(store: Store, id: str) -> Json | None:
-    path = f"{store.root}/runs/{id}/{RECORD}"
+def _read_record(store: Store, name: str) -> Json | None:
+    path = f"{store.root}/runs/{name}/{RECORD}"
     try:
         with open(path, "rb") as file:  # noqa: PTH123 (pathlib would double the time of `ls`)
             record = json.loads(file.read())
@@ -88,13 +132,19 @@ class Run:
 
     store: Store
     record: Json
+    name: str  # the id, with a suffix if an earlier point with other settings has the same
+    _exists: Callable[[str], bool] = field(default=os.path.exists, compare=False)
 
     def __repr__(self) -> str:
-        return f"Run({self.id}, {self.status}, {' '.join(self.overrides) or 'defaults'})"
+        return f"Run({self.name}, {self.status}, {' '.join(self.overrides) or 'defaults'})"
 
     @property
     def id(self) -> str:
         return self.record["id"]
+
+    @property
+    def folder(self) -> Path:
+        return self.store.runs / self.name
 
     @property
     def overrides(self) -> list[str]:
@@ -112,24 +162,31 @@ class Run:
 
     @cached_property
     def config(self) -> Json:
-        return _yaml().safe_load((self.store.runs / self.id / CONFIG).read_bytes())
+        return _yaml().safe_load((self.folder / CONFIG).read_bytes())
 
     @cached_property
     def status(self) -> str:
-        """`complete`, `failed`, `submitted` or `planned`, as the store shows it now."""
-        if self.record["status"] == "complete":
+        """`complete`, `failed`, `missing`, `submitted` or `planned`, as the store shows it now."""
+        recorded = self.record["status"]
+        if not self._is_stored:
+            return "failed" if self.errors else "missing" if recorded == "complete" else recorded
+        if recorded == "complete":
             return "complete"
-        if all(self.store.result(ref).exists() for ref in self.refs.values()):
-            target = self.store.readable(next(reversed(self.refs.values())))
-            return "failed" if Outcome("cached", target).idle_because else "complete"
-        return "failed" if self.errors else self.record["status"]
+        target = self.store.readable(next(reversed(self.refs.values())))
+        refused = recorded == "failed" and self.errors  # as when `use` names a damaged result
+        return "failed" if refused or Outcome("cached", target).idle_because else "complete"
 
     @cached_property
     def metrics(self) -> Json:
         """What the stages returned, as `<stage>/<name>`."""
-        if self.record["status"] == "complete":
+        if self.record["status"] == "complete" and self._is_stored:
             return self.record["metrics"]
         return metrics_of({ref: self.store.readable(ref) for ref in self.refs.values()})
+
+    @cached_property
+    def _is_stored(self) -> bool:
+        stages = f"{self.store.root}/stages"
+        return all(self._exists(f"{stages}/{ref}/{PROVENANCE}") for ref in self.refs.values())
 
     @cached_property
     def errors(self) -> dict[str, str]:
@@ -174,17 +231,22 @@ def read_history(folder: Path) -> list[Json]:
 def open_runs(store: Path | str = "outputs") -> list[Run]:
     """Every run in a store, oldest first."""
     place = Store.existing(store)
-    records = (_read_record(place, id) for id in children(place.runs))
-    runs = [Run(place, record) for record in records if record]
-    return sorted(runs, key=lambda run: run.record["created"])
+    return _opened(place, children(place.runs))
 
 
 def open_run(id: str, store: Path | str = "outputs") -> Run:
-    """The run whose id starts with `id`."""
+    """The run whose name starts with `id`. Of points that share an id, the first."""
     place = Store.existing(store)
-    ids = [name for name in children(place.runs) if name.startswith(id[: len(name)])]
-    if len(ids) > 1:
+    prefix = id if "-" in id else id[:ID_LENGTH]  # the target's whole key will do
+    names = [name for name in children(place.runs) if name.startswith(prefix)]
+    if len(ids := names if "-" in id else sorted({name[:ID_LENGTH] for name in names})) > 1:
         raise UserError(f"{id} matches {len(ids)} runs: {', '.join(ids[:6])}")
-    if not ids or not (record := _read_record(place, ids[0])):
+    if not (runs := _opened(place, names)):
         raise UserError(f"no run in {store} has an id that starts with {id}; see hydrarig ls")
-    return Run(place, record)
+    return next((run for run in runs if run.name == run.id), runs[0])
+
+
+def _opened(store: Store, names: list[str]) -> list[Run]:
+    exists = cache(os.path.exists)  # runs share most of their results
+    runs = [Run(store, r, name, exists) for name in names if (r := _read_record(store, name))]
+    return sorted(runs, key=lambda run: run.record["created"])

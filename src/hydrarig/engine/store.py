@@ -34,6 +34,7 @@ from hydrarig.engine.disk import (
     token,
     write_atomically,
 )
+from hydrarig.engine.environment import reveal
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.ignored import git_ignored
 
@@ -160,7 +161,8 @@ class Store:
         """The fullest copy of an outside input, its digest, and the names that it lacks."""
         lacking, rest = self.left_out_of(digest)
         imported = self.imported_input(digest)
-        for path, expected in ((imported, digest), (Path(written), digest), (imported, rest)):
+        original = Path(reveal(written, lenient=True)).expanduser()
+        for path, expected in ((imported, digest), (original, digest), (imported, rest)):
             if path and path.exists() and content_digest(path, self.cache) == expected:
                 return path, expected, [] if expected == digest else lacking
         return None, digest, lacking

@@ -11,19 +11,18 @@ from typing import Any
 
 from hydra.core.override_parser.types import Override
 
-from hydrarig.engine.disk import Json, canonical
+from hydrarig.engine.disk import Json, canonical, digest_of
 from hydrarig.engine.environment import is_concealed, real_path
 from hydrarig.engine.errors import SettingError, UserError
 from hydrarig.engine.outcomes import Outcome, reusable
+from hydrarig.engine.pins import Pins
 from hydrarig.engine.plan import Node, Planner, Unresolved
-from hydrarig.engine.runs import flatten_settings, metrics_of, write_run
+from hydrarig.engine.runs import ID_LENGTH, flatten_settings, metrics_of, write_run
 from hydrarig.engine.store import Damaged, Store, split_ref
 from hydrarig.launch.compose import Composer
 from hydrarig.launch.console import Console
 from hydrarig.launch.options import OPTION_KEYS, Options
 from hydrarig.launch.resolve import MISSING, is_interpolation, origin, resolve
-
-ID_LENGTH = 16
 
 
 @dataclass(frozen=True)
@@ -35,19 +34,28 @@ class Point:
     tree: Json  # as composed
     config: Json  # resolved
     refs: list[str]  # parents first; the target is last
+    contradictions: list[str]  # between its settings and the results that `use` takes
 
     @property
     def id(self) -> str:
         return split_ref(self.refs[-1])[1][:ID_LENGTH]
 
-    @property
+    @cached_property
     def settings(self) -> Json:
         """What tells this point from others: the config, less options and repeated values."""
-        own = {k: v for k, v in self.config.items() if k != "stages" and k not in OPTION_KEYS}
+        return _storable(self._flat(self.config))
+
+    @property
+    def identity(self) -> str:
+        """Of the settings as written, since `${now:}` would make every repeat a new point."""
+        return digest_of(repr(sorted(self._flat(self.tree).items())))[:ID_LENGTH]
+
+    def _flat(self, config: Json) -> Json:
+        own = {k: v for k, v in config.items() if k != "stages" and k not in OPTION_KEYS}
         stages = {name: self.tree["stages"][name] for name, _ in map(split_ref, self.refs)}
         written = flatten_settings(stages, "stages.")
         literal = {key: value for key, value in written if not is_interpolation(str(value))}
-        return _storable(dict(flatten_settings(own))) | literal | self.choices
+        return dict(flatten_settings(own)) | literal | self.choices
 
 
 class Session:
@@ -60,6 +68,7 @@ class Session:
         self.exit_status = 0
         self._options: Options | None = None
         self._frozen: set[str] = set()
+        self._said: set[str] = set()
         self._first_user: dict[str, Point] = {}
 
     @property
@@ -76,6 +85,10 @@ class Session:
         store = Store.at(real_path(self.options.store))
         store.admit_group()
         return Planner(store, read_only=self.options.dry_run)
+
+    @cached_property
+    def _pins(self) -> Pins:
+        return Pins(self.planner)
 
     def plan(self, grid: Iterable[Sequence[Override]]) -> list[Point]:
         """Key and check every point. Raises UserError before anything has run."""
@@ -127,6 +140,7 @@ class Session:
                     "stages": dict(map(split_ref, point.refs)),
                     "sources": sorted({self.planner.nodes[ref].source for ref in point.refs}),
                     "settings": point.settings,
+                    "point": point.identity,
                     "command": self.command(point),
                     "cwd": self.options.placement.cwd,
                 }
@@ -164,10 +178,22 @@ class Session:
             for override in overrides
             if override.key_or_group not in OPTION_KEYS and not override.is_hydra_override()
         ]
-        point = Point(lines, choices, tree, config, refs)
+        point = Point(lines, choices, tree, config, refs, self._contradictions(tree, config, refs))
         for ref in refs:
             self._first_user.setdefault(ref, point)
         return point
+
+    def _contradictions(self, tree: Json, config: Json, refs: list[str]) -> list[str]:
+        found: dict[str, None] = {}
+        for name, ref in ((split_ref(ref)[0], ref) for ref in refs):
+            if (config.get("use") or {}).get(name) is not None:
+                for place, contrast in self._pins.differences(config, ref):
+                    found[f"use.{name} was made with {origin(tree, place)}{contrast}"] = None
+        for message in found:
+            if message not in self._said:
+                self._said.add(message)
+                self.console.notice(message)
+        return list(found)
 
     def _adopt_options(self, config: Json) -> None:
         values = {key: config[key] for key in OPTION_KEYS if key in config}
@@ -198,7 +224,7 @@ class Session:
             "status": "complete" if complete else "failed" if failed else pending,
             "metrics": metrics_of({ref: outcome.provenance for ref, outcome in own.items()}),
             "stages": stages,
-        }
+        } | ({"contradictions": point.contradictions} if point.contradictions else {})
 
 
 def _explained(error: SettingError, tree: Json, config: Json) -> UserError:

@@ -27,8 +27,8 @@ def write_crate(runs: Sequence[Run], out: Path, *, inputs: bool, licence: str | 
     packing = Packing(runs[0].store)
     refs = dict.fromkeys(ref for run in runs for ref in run.refs.values())
     records = {ref: packing.add_result(ref) for ref in refs}
-    for id in dict.fromkeys(run.id for run in runs):
-        packing.add_folder(f"runs/{id}")
+    for run in runs:
+        packing.add_folder(f"runs/{run.name}")
     outside = {
         f["digest"]: f["path"] for record in records.values() for f in record["files"].values()
     }
@@ -147,7 +147,7 @@ def _stage_id(ref: str) -> str:
 
 
 def _run_id(run: Run) -> str:
-    return f"#run/{run.id}"
+    return f"#run/{run.name}"
 
 
 def _stage(ref: str, record: Json, records: dict[str, Json]) -> tuple[list[Json], list[Json]]:
@@ -188,8 +188,8 @@ def _stage(ref: str, record: Json, records: dict[str, Json]) -> tuple[list[Json]
 
 def _run(run: Run, records: dict[str, Json]) -> Json:
     return _action(_run_id(run), [records[ref] for ref in run.refs.values()]) | {
-        "name": f"Run {run.id}",
+        "name": f"Run {run.name}",
         "description": run.record["command"],
         "instrument": {"@id": "#hydrarig"},
-        "result": _links(f"runs/{run.id}/"),
+        "result": _links(f"runs/{run.name}/"),
     }

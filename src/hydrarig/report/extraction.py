@@ -18,7 +18,7 @@ from hydrarig.report.crate import METADATA
 
 _MEMBER = re.compile(
     r"sources/[0-9a-f]{64}\.json"
-    r"|runs/[0-9a-f]{16}/(run\.json|config\.yaml)"
+    r"|runs/[0-9a-f]{16}(-[0-9a-f]{8})?/(run\.json|config\.yaml)"
     r"|(inputs|stages/\w[\w-]*)/[0-9a-f]{64}(/(?!\.\.?(/|\Z))[^/\0]+)+"
 )
 _RECORD = re.compile(rf"(sources|runs)/.*|stages/[^/]+/\w+/{PROVENANCE}|inputs/\w+/{LEFT_OUT}")

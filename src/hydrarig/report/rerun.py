@@ -8,6 +8,7 @@ from pathlib import Path
 from hydrarig.engine.code import Code, CodeIndex
 from hydrarig.engine.contents import LINK, copy_result, differing_files, restated
 from hydrarig.engine.disk import Json
+from hydrarig.engine.environment import reveal
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.runs import Run
 from hydrarig.engine.store import Store
@@ -55,20 +56,27 @@ class Rerun:
         files = {}
         for label, file in self.record["files"].items():
             path, digest, lacking = self.run.store.find_input(file["digest"], file["path"])
+            imported = path and path == self.run.store.imported_input(file["digest"])
+            if not imported:
+                reveal(file["path"])  # refuses by name a variable that is unset or has changed
             if not path:
                 why = "an archive leaves it out" if lacking else "export --inputs would bring it"
                 raise UserError(
                     f"{self.record['name']} needs {file['path']}, which is missing or has "
                     f"changed; {why}"
                 )
-            files[label] = file | {"path": str(path), "digest": digest}
+            files[label] = file | {
+                "path": str(path) if imported else file["path"],
+                "digest": digest,
+            }
             self.missing += [f"{name} of the input {label}" for name in lacking]
         return files
 
     def differences(self, again: Json, folder: Path) -> list[str]:
         outputs = dict(again["outputs"])
         for label, file in again["files"].items():  # a link to an input that now lies elsewhere
-            now, then = LINK + file["path"], LINK + self.record["files"][label]["path"]
+            paths = reveal([file["path"], self.record["files"][label]["path"]], lenient=True)
+            now, then = (LINK + path for path in paths)
             for name, description in outputs.items():
                 if f"{description}/".startswith(f"{now}/"):
                     outputs[name] = then + description.removeprefix(now)

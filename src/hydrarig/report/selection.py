@@ -38,10 +38,10 @@ def select(runs: Sequence[Run], terms: Sequence[str]) -> list[Run]:
     """The runs that match any id prefix among `terms`, and every filter such as `seed=0,1`."""
     prefixes = tuple(term for term in terms if not _FILTER.fullmatch(term))
     for prefix in prefixes:
-        if not any(run.id.startswith(prefix) for run in runs):
+        if not any(run.name.startswith(prefix) for run in runs):
             raise UserError(f"no run has an id that starts with {prefix}; see hydrarig ls")
     tests = [_test(runs, *match.groups()) for match in map(_FILTER.fullmatch, terms) if match]
-    named = [run for run in runs if run.id.startswith(prefixes or "")]
+    named = [run for run in runs if run.name.startswith(prefixes or "")]
     return [run for run in named if all(test(run) for test in tests)]
 
 

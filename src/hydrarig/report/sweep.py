@@ -46,7 +46,7 @@ class Sweep:
         for run, revision in zip(runs, self._revisions()):
             settings = {name: label(run.settings[name]) for name in names if name in run.settings}
             settings[REVISION] = f"r{revision}"
-            self.trials.append(Trial(run.id, settings, run.metrics, run.record["stages"]))
+            self.trials.append(Trial(run.name, settings, run.metrics, run.record["stages"]))
         self.settings = varying(self.trials)
 
     @cached_property

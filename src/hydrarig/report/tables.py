@@ -58,7 +58,7 @@ def pooled(sweep: Sweep, comparisons: Sequence[Comparison], *, in_full: bool) ->
     names = tuple(n for n in sweep.settings if n not in (*seeds_among(sweep.settings), *task))
     header = [*names, *["tasks"] * len(task), "seeds"]
     ranking = comparisons[0].effect(names).levels
-    typed = {run.id: run.settings for run in sweep.runs}
+    typed = {run.name: run.settings for run in sweep.runs}
     rows = [
         [
             typed[level.trials[0].id].get(name, None if name != REVISION else text)

@@ -75,7 +75,8 @@ def _staging(store: Store) -> Iterator[Store]:
 def _checked(staged: Store) -> list[Run]:
     """The runs, if each agrees with its results, and each result with its files and source."""
     runs = open_runs(staged.root)
-    if not runs or sorted(run.id for run in runs) != children(staged.runs):
+    placed = sorted(run.name for run in runs if run.name.partition("-")[0] == run.id)
+    if not runs or placed != children(staged.runs):
         raise Damaged("its run records are missing or misplaced")
     records = {}
     for ref in staged.refs():
