@@ -1,10 +1,12 @@
 """The engine's overheads, beside exca and stock Hydra.
 
 pip install exca
-python -m benchmarks.engine [sweeps] [planning] [verbs] [steps]
+python -m benchmarks.engine [sweeps] [planning] [verbs] [steps] [checkpoints]
 """
 
 import json
+import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -113,8 +115,47 @@ def steps(folder: Path) -> dict[str, float]:
     return {"microseconds": 1e6 * (time.perf_counter() - began) / count}
 
 
+def checkpoints(folder: Path) -> dict[str, float]:
+    """A model of 1 GB, all of which changes in each step. The two sides take turns."""
+    import torch
+
+    def peak() -> float:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+    model = torch.nn.ParameterList(torch.randn(2_500_000) for _ in range(100))
+    model.requires_grad_(False)
+    attempt, before = Attempt.begin(folder / "work", {}), peak()
+    context = Context(attempt.out, checkpoints=attempt.checkpoints, checkpoint_seconds=0)
+    stalls, saves, left = [], [], 0.0
+    for _ in context.steps(6):
+        stalls += [time.perf_counter() - left] if left else []
+        context.close()  # waits for its sync, which would slow the other side
+        began = time.perf_counter()
+        with (folder / "model.pt").open("wb") as file:
+            torch.save(model.state_dict(), file)
+            file.flush()
+            os.fsync(file.fileno())
+        saves.append(time.perf_counter() - began)
+        for weight in model:
+            weight.add_(1)
+        left = time.perf_counter()
+    context.close()
+    saving, began = peak() - before, time.perf_counter()
+    attempt.leave()
+    attempt = Attempt.begin(folder / "work", {})
+    for _ in Context(attempt.out, checkpoints=attempt.checkpoints).steps(6):
+        resume = time.perf_counter() - began
+    return {
+        "stall": statistics.median(stalls),
+        "torch.save and fsync": statistics.median(saves),
+        "resume": resume,
+        "extra MB saving": saving,
+        "extra MB resuming": peak() - before,
+    }
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (sweeps, planning, verbs, steps)}
+    parts = {part.__name__: part for part in (sweeps, planning, verbs, steps, checkpoints)}
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder:
             report = {label: round(value, 2) for label, value in parts[name](Path(folder)).items()}

@@ -1,6 +1,7 @@
 import errno
 import json
 import random
+import tempfile
 from collections import Counter, deque
 from pathlib import Path
 
@@ -14,7 +15,11 @@ from hypothesis.extra import numpy as arrays
 from hydrarig import Context
 from hydrarig.engine.attempt import Attempt
 from hydrarig.engine.errors import Stopped
-from hydrarig.engine.state import flatten, seed_globals, unflatten
+from hydrarig.engine.resume.blobs import BlobWriter
+from hydrarig.engine.resume.catalogue import Catalogue
+from hydrarig.engine.resume.decoding import Decoder
+from hydrarig.engine.resume.encoding import Encoder, Origin
+from hydrarig.engine.resume.generators import seed_globals
 
 
 class Crash(Exception):
@@ -77,7 +82,9 @@ def test_resume_is_exact(tmp_path, calm, crash_at):
     assert result == calm
 
 
-@pytest.mark.parametrize("part", ["state.safetensors", "state.json", "files/metrics.jsonl"])
+@pytest.mark.parametrize(
+    "part", ["data/small", "objects.json", "state.json", "files/metrics.jsonl"]
+)
 def test_a_truncated_checkpoint_gives_way_to_the_one_before(tmp_path, calm, part):
     with pytest.raises(Crash):
         attempt(tmp_path, (0, 4))
@@ -87,14 +94,14 @@ def test_a_truncated_checkpoint_gives_way_to_the_one_before(tmp_path, calm, part
 
 
 def test_no_room_for_a_checkpoint_costs_only_that_checkpoint(tmp_path, calm, monkeypatch):
-    def write_bytes(path, data, write=Path.write_bytes):
+    def write_text(path, data, write=Path.write_text, **options):
         if list(tmp_path.glob("*/checkpoints/1-2")):
             write(path, data[:10])
             raise OSError(errno.ENOSPC, "No space left on device")
-        write(path, data)
+        write(path, data, **options)
 
     with monkeypatch.context() as patch, pytest.raises(Crash):
-        patch.setattr(Path, "write_bytes", write_bytes)
+        patch.setattr(Path, "write_text", write_text)
         attempt(tmp_path, (0, 5))
     assert attempt(tmp_path) == (calm, [2])
 
@@ -117,23 +124,24 @@ def test_a_read_only_file_is_linked_and_still_checked(tmp_path, spoil):
     place = Attempt.begin(tmp_path, {})
     ctx = Context(place.out, checkpoints=place.checkpoints, checkpoint_seconds=0)
     shard = place.out / "shard"
-    shard.write_text("finished")
-    shard.chmod(0o444)
-    list(ctx.steps(2))
+    for step in ctx.steps(2):
+        if not step:
+            shard.write_text("finished")
+            shard.chmod(0o444)
     ctx.close()
     assert shard.samefile(place.checkpoints / "1-1/files/shard")
     if spoil:
         shard.chmod(0o644)
         shard.write_text("cut")
     place = Attempt.begin(tmp_path, {})
-    assert next(Context(place.out, checkpoints=place.checkpoints).steps(2)) == (not spoil)
+    for step in Context(place.out, checkpoints=place.checkpoints).steps(2):
+        assert step == (not spoil)
+        break
     assert spoil or (place.out / "shard").read_text() == "finished"
 
 
 def test_misuse_is_named(tmp_path):
     ctx = Context(tmp_path)
-    with pytest.raises(TypeError, match="cannot save best, a float"):
-        next(ctx.steps(2, best=0.0))
     with pytest.raises(RuntimeError, match="nested"):
         for _ in ctx.steps(2):
             next(ctx.steps(2))
@@ -146,9 +154,21 @@ def same(a, b):
         return (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())
     if isinstance(a, dict):
         return same(list(a.items()), list(b.items()))
-    if isinstance(a, list | tuple | deque):
+    if isinstance(a, list | tuple | deque | set):
         return len(a) == len(b) and all(map(same, a, b))
     return repr(a) == repr(b)
+
+
+def stored(value):
+    with tempfile.TemporaryDirectory() as name:
+        folder, catalogue = Path(name) / "data", Catalogue(Path(name))
+        encoder = Encoder(catalogue, blobs := BlobWriter(folder, None))
+        root = encoder.value(value, Origin(None))
+        text = json.dumps(encoder.finish())
+        blobs.close()
+        decoder = Decoder(json.loads(text), catalogue, folder)
+        decoder.fill()
+        return decoder.value(root)
 
 
 numeric = arrays.arrays(
@@ -170,15 +190,24 @@ trees = st.recursive(
 
 @given(trees)
 def test_state_survives_storage(tree):
-    stored = {}
-    text = json.dumps(flatten(tree, stored))
-    assert same(unflatten(json.loads(text), stored), tree)
+    assert same(stored(tree), tree)
+
+
+@given(*[st.lists(st.tuples(st.booleans(), st.integers(0, 300)), max_size=200)] * 2)
+def test_a_stored_set_goes_on_in_the_same_order(history, future):
+    def apply(members, changes):
+        for adds, member in changes:
+            (members.add if adds else members.discard)(member * 8)
+        return members
+
+    original = apply(set(), history)
+    copied = stored(original)
+    assert list(apply(copied, future)) == list(apply(original, future))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.bool, torch.int64, torch.float64])
 @pytest.mark.parametrize("shape", [(), (0, 2), (3, 2)])
 def test_tensors_keep_their_type_and_layout(dtype, shape):
-    tensor, stored = (3 * torch.rand(shape)).to(dtype).t(), {}
-    back = unflatten(flatten(tensor, stored), stored)
+    back = stored(tensor := (3 * torch.rand(shape)).to(dtype).t())
     assert (back.dtype, back.stride()) == (dtype, tensor.stride())
     assert torch.equal(back, tensor)

@@ -11,7 +11,7 @@ def train(
     table = np.loadtxt(ctx.inputs["table"], delimiter=",", skiprows=1, dtype=np.float32)
     x, y = torch.from_numpy(table).split(1, dim=1)
     optimizer = torch.optim.Adam(model.parameters(), lr)
-    for _ in ctx.steps(steps, model=model, optimizer=optimizer):
+    for _ in ctx.steps(steps):
         batch = torch.randint(len(x), (8,))
         loss = (model(x[batch]) - y[batch]).square().mean()
         optimizer.zero_grad()

@@ -10,6 +10,7 @@ from hydrarig.engine.masking import mask
 EXTRA_OF_MODULE = {
     "dm_control": "dmc",
     "gymnasium_robotics": "robotics",
+    "torchdata": "loaders",
     "av": "data",
     "h5py": "data",
     "submitit": "launchers",
@@ -39,6 +40,10 @@ class SettingError(UserError):
 
 class Stopped(BaseException):
     """A stop signal ended the stage. Not an Exception, so that stage code cannot swallow it."""
+
+
+class Restart(BaseException):
+    """A resumed stage has found that it cannot give the bytes of an undisturbed one."""
 
 
 def allowed(name: str, options: Iterable[str]) -> str:

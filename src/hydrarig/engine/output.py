@@ -1,6 +1,5 @@
 """Sends what a worker and its children print to a log, less any value from the environment."""
 
-import atexit
 import os
 import re
 import select
@@ -10,20 +9,29 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from hydrarig.engine.descendants import spare_this_process
 from hydrarig.engine.masking import masks
 from hydrarig.engine.placement import STOP_SIGNALS
 
 _DRAIN_SECONDS = 10.0
+_drains: list[Callable[[], None]] = []
 
 
-def send_output_to(path: Path) -> Callable[[], None]:
-    """Returns a function that waits until all that was printed is in the file."""
+def send_output_to(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as log:
         if masks:
-            return _through_filter(log.fileno())
-        _redirect(log.fileno())
-    return sys.stdout.flush
+            _through_filter(log.fileno())
+        else:
+            _redirect(log.fileno())
+
+
+def flush_output() -> None:
+    """Wait until all that was printed is in the file."""
+    with suppress(OSError, ValueError):  # the stage may have closed it
+        sys.stdout.flush()
+    for drain in _drains:
+        drain()
 
 
 def _redirect(descriptor: int) -> None:
@@ -31,7 +39,7 @@ def _redirect(descriptor: int) -> None:
         os.dup2(descriptor, stream.fileno())
 
 
-def _through_filter(log: int) -> Callable[[], None]:
+def _through_filter(log: int) -> None:
     """The filter is a process, so that it still writes the last words of a worker that crashed."""
     (source, sink), (answers, answer) = os.pipe(), os.pipe()
     question = b"\0" + os.urandom(16)
@@ -40,6 +48,7 @@ def _through_filter(log: int) -> Callable[[], None]:
             for number in STOP_SIGNALS:
                 signal.signal(number, signal.SIG_IGN)
             os.setsid()
+            spare_this_process()
             if not os.fork():  # no child of the stage, which may wait for all of its own
                 kept = sorted((source, log, answer))
                 for low, high in zip([-1, *kept], [*kept, max(kept) + 1024]):
@@ -55,14 +64,12 @@ def _through_filter(log: int) -> Callable[[], None]:
 
     def drain() -> None:
         with suppress(OSError, ValueError):
-            sys.stdout.flush()
             sys.stderr.flush()
             os.write(sink, question)
             if select.select([answers], [], [], _DRAIN_SECONDS)[0]:
                 os.read(answers, 1)
 
-    atexit.register(drain)  # for a failed stage's traceback
-    return drain
+    _drains.append(drain)
 
 
 def _filter(source: int, log: int, question: bytes, answer: int) -> None:

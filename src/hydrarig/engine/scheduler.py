@@ -1,5 +1,6 @@
 """Runs a graph of nodes on this machine, each once, alongside any other launch."""
 
+import os
 import signal
 import time
 from collections import defaultdict
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from hydrarig.engine.attempt import Attempt, record_failure
 from hydrarig.engine.disk import Json
+from hydrarig.engine.environment import CHECKED
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.outcomes import Observer, Outcome, reusable
 from hydrarig.engine.placement import Placement, available_cores, available_gpus, git_state
@@ -245,7 +247,7 @@ class Scheduler:
             "store": str(self._store.root),
             "cwd": self._placement.cwd,
             "path": self._placement.path,
-            "environment": {},
+            "environment": {k: v for k, v in os.environ.items() if k.startswith(CHECKED)},
             "preload": sorted({name for node in nodes for name in self._warm[node.source]}),
         }
 
@@ -261,14 +263,19 @@ class Scheduler:
         report |= event
         if "progress" in event:
             self._observer.progressed(node, *event["progress"])
+        if "notice" in event:
+            self._observer.notice(f"{node.label} {event['notice']}")
         if "exit" not in event:
             return
         del self._running[node.ref]
         state = report.get("state")
         if record := self._store.readable(node.ref):
             published: Any = state if state in ("ran", "resumed") else "cached" if state else "ran"
+            for line in record.get("notices", []):
+                self._observer.notice(line)
             self._finish(node, Outcome(published, record))
-        elif self._leases[node.ref].compromise:  # taken over while this launch was paused
+        elif self._leases[node.ref].compromise or (state == "again" and not self.stopping):
+            # Taken over while this launch was paused, or its checkpoint was of no use.
             self._release(node.ref)
             self._ready[node.ref] = node
         elif state != "failed" and (self.stopping or report.get("cancelled")):

@@ -1,11 +1,11 @@
 """Runs one stage to its published result, in a process that does nothing else."""
 
+import atexit
 import gc
 import math
 import os
 import platform
 import shutil
-import signal
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,17 +17,18 @@ from hydrarig.engine.build import arguments_for, build, locate
 from hydrarig.engine.code import Code
 from hydrarig.engine.contents import describe
 from hydrarig.engine.context import Context, plain
+from hydrarig.engine.descendants import adopt_orphans, end_children
 from hydrarig.engine.disk import Json, remove_tree, seal
 from hydrarig.engine.environment import forget_checked, reveal
-from hydrarig.engine.errors import Stopped, UserError, missing_extra, summarise
+from hydrarig.engine.errors import Restart, Stopped, UserError, missing_extra, summarise
 from hydrarig.engine.frozen import FrozenCode
 from hydrarig.engine.handover import Inputs, changed_files, prepare_outputs
 from hydrarig.engine.masking import mask, masks
-from hydrarig.engine.output import send_output_to
-from hydrarig.engine.placement import STOP_SIGNALS
+from hydrarig.engine.output import flush_output, send_output_to
 from hydrarig.engine.plan import Node
 from hydrarig.engine.plots import draw_plots
-from hydrarig.engine.state import seed_globals
+from hydrarig.engine.resume.generators import seed_globals
+from hydrarig.engine.stopping import on_stop, witness_signals
 from hydrarig.engine.store import (
     LOG,
     METRICS,
@@ -47,13 +48,11 @@ class Job:
     git: Json | None
 
 
-def on_stop(handler: Callable[[], None]) -> None:
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: handler())
+def run_stage(job: Job, send: Callable[..., None]) -> str:
+    """Return `ran` or `resumed`, or `cached` if another process published first.
 
-
-def run_stage(job: Job, on_progress: Callable[[int, int], None]) -> str:
-    """Return `ran` or `resumed`, or `cached` if another process published first."""
+    `send` takes news for the launcher, as keywords.
+    """
     store, work = job.store, job.store.work(job.node.ref)
     try:
         node = job.node.revealed()
@@ -63,7 +62,8 @@ def run_stage(job: Job, on_progress: Callable[[int, int], None]) -> str:
     own_masks = dict(masks)  # the record must not depend on what else the launch has read
     forget_checked()
     attempt = Attempt.begin(work, {"device": job.device, "threads": job.threads})
-    flush_log = send_output_to(work / LOG)
+    send_output_to(work / LOG)
+    adopt_orphans()
     started = time.time()
     on_flush = _event_writer(job, attempt.out) if job.tensorboard else lambda: None
     code = store.thaw(node.source)
@@ -73,27 +73,42 @@ def run_stage(job: Job, on_progress: Callable[[int, int], None]) -> str:
     context = Context(
         attempt.out,
         dict(inputs.paths),
+        key=node.key,
+        work=attempt.work,
         device=job.device,
         threads=job.threads,
         checkpoints=attempt.checkpoints,
         checkpoint_seconds=job.checkpoint_seconds,
         loads=frozen,
-        on_progress=on_progress,
+        on_progress=lambda *progress: send(progress=progress),
         on_flush=on_flush,
+        on_notice=lambda message: send(notice=summarise(UserError(message))),
+        signals_received=witness_signals(),
     )
     on_stop(context.request_stop)
     try:
-        metrics = _call(node, context)
-        on_stop(lambda: None)  # what remains is short, and stopping now would lose the result
+        try:
+            metrics = _call(node, context)
+            context.require_undisturbed()
+        except BaseException as error:
+            if not isinstance(error, Restart):
+                context.require_undisturbed()  # the signal may be why it failed
+            raise
+        finally:
+            on_stop(lambda _: None)  # what remains is short, and stopping now would lose the result
+            atexit._run_exitfuncs()
+            end_children(gently=True)
+            if attempt.is_current():
+                context.close()
         unforeseen, loaded = frozen.seen(), frozen.complete([*inputs.paths.values()])
         inputs.hand_back()
-    except BaseException:
-        if changed_files(store, node):  # its checkpoints may hold a mix of both versions
+    except BaseException as error:
+        if changed_files(store, node):  # what it saved may hold a mix of both versions
+            attempt.forget()
+        elif isinstance(error, Restart):
             remove_tree(attempt.checkpoints)
+        attempt.leave()
         raise
-    finally:
-        if attempt.is_current():
-            context.close()
 
     gc.collect()  # closes files that the stage left open
     prepare_outputs(attempt.out, store, node)
@@ -123,7 +138,7 @@ def run_stage(job: Job, on_progress: Callable[[int, int], None]) -> str:
     del record["pinned"]
     (attempt.out / PROVENANCE).write_text(seal(record))
     draw_plots(attempt.out)
-    flush_log()
+    flush_output()
     shutil.copyfile(work / LOG, attempt.out / LOG)
     if not attempt.is_current():
         raise Stopped

@@ -15,17 +15,21 @@ import traceback
 import warnings
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
+from hydrarig.engine.descendants import adopt_orphans, end_children
 from hydrarig.engine.disk import Json
-from hydrarig.engine.errors import Stopped, summarise
+from hydrarig.engine.errors import Restart, Stopped, UserError, summarise
 from hydrarig.engine.frozen import compiled
+from hydrarig.engine.output import flush_output
 from hydrarig.engine.placement import STOP_SIGNALS
 from hydrarig.engine.plan import Node
+from hydrarig.engine.stopping import on_stop
 from hydrarig.engine.store import Store
-from hydrarig.engine.worker import Job, first_refusal, on_stop, run_stage
+from hydrarig.engine.worker import Job, first_refusal, run_stage
 
 
 class Zygote:
@@ -34,13 +38,18 @@ class Zygote:
         self._workers: dict[int, str] = {}
         self._uses: Counter[str] = Counter()
         os.set_inheritable(events, False)
+        # Workers join the launcher's group. This process stays out of it, so that it is still
+        # there to clear up when the whole group is killed.
+        self._group = os.getpgrp()
+        os.setpgid(0, 0)
+        adopt_orphans()
 
     def serve(self) -> None:
         wake, alarm = os.pipe()
         os.set_blocking(alarm, False)
         signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        on_stop(lambda: None)  # the launcher decides when to stop
+        on_stop(lambda _: None)  # the launcher decides when to stop
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         pending = b""
         while True:
@@ -57,8 +66,9 @@ class Zygote:
         # The launcher is gone. Its workers checkpoint and leave, rather than run on unseen.
         for pid in self._workers:
             os.kill(pid, signal.SIGTERM)
-        for _ in self._workers:
-            os.wait()
+        for pid in self._workers:
+            os.waitpid(pid, 0)
+        end_children()
 
     def _send(self, name: str, **event: Any) -> None:
         """One write below the pipe's atomic size, so that workers' lines never interleave."""
@@ -70,6 +80,7 @@ class Zygote:
         for pid in list(self._workers):
             done, status = os.waitpid(pid, os.WNOHANG)
             if done:
+                end_children(keep=self._workers)
                 self._send(self._workers.pop(pid), exit=os.waitstatus_to_exitcode(status))
 
     def _start(self, request: Json) -> None:
@@ -104,6 +115,7 @@ class Zygote:
     def _work(self, request: Json) -> NoReturn:
         name = request["name"]
         try:
+            os.setpgid(0, self._group)
             _become_worker(request)
             store = Store(Path(request["store"]))
             if "checks" in request:
@@ -112,24 +124,26 @@ class Zygote:
                 )
             else:
                 job = Job(store=store, node=Node.from_record(request["node"]), **request["job"])
-                state = run_stage(job, lambda *progress: self._send(name, progress=progress))
-                self._send(name, state=state)
+                self._send(name, state=run_stage(job, partial(self._send, name)))
+        except Restart as reason:
+            print(notice := f"starts again: {summarise(UserError(reason))}", file=sys.stderr)
+            self._send(name, state="again", notice=notice)
         except Stopped:
             self._send(name, state="stopped")
         except BaseException as error:
-            on_stop(lambda: None)
+            on_stop(lambda _: None)
             self._send(name, state="failed", error=summarise(error))
             traceback.print_exc()
         finally:
             with suppress(BaseException):
                 atexit._run_exitfuncs()
-                sys.stdout.flush()
+                flush_output()
             os._exit(0)
 
 
 def _become_worker(request: Json) -> None:
-    def stop() -> None:
-        on_stop(lambda: None)
+    def stop(number: int) -> None:
+        on_stop(lambda _: None)
         raise Stopped
 
     signal.set_wakeup_fd(-1)

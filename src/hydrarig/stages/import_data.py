@@ -9,7 +9,8 @@ from hydrarig.packs.reader import EpisodePack
 def run(ctx: Context, importer: Importer) -> dict[str, float]:
     with importer.open(ctx.inputs["source"]) as recording:
         job = Import(importer, recording, ctx.out / "pack")
-        for number in ctx.steps(len(job), writer=job.writer):
+        # Each step reads its episode afresh, whatever files the reader keeps open.
+        for number in ctx.steps(len(job), writer=job.writer, ignore=["job", "recording"]):
             job.step(number)
         steps = job.finish()
     pack = EpisodePack(ctx.out / "pack", "evaluation")

@@ -9,6 +9,9 @@ from hydrarig.sft.encoding import EncodedSplit, Encoder
 from hydrarig.sft.settings import SftSettings
 from hydrarig.sft.training import Scorer, Trainer
 
+# Frozen weights and caches. What training changes is in the trainer's state.
+_COVERED = ("base", "model", "processor", "encoder", "train", "validation")
+
 
 def run(ctx: Context, settings: SftSettings, seed: int) -> dict[str, float]:
     root = ctx.inputs["pack"] if "pack" in ctx.inputs else ctx.inputs["sft_example"] / "pack"
@@ -27,13 +30,13 @@ def run(ctx: Context, settings: SftSettings, seed: int) -> dict[str, float]:
 
     def score() -> Scorer:
         scorer = Scorer(model, validation, settings.batch_size)
-        for batch in ctx.steps(scorer.batches, scorer=scorer):
+        for batch in ctx.steps(scorer.batches, scorer=scorer, ignore=_COVERED):
             scorer.step(batch)
         return scorer
 
     before = score()  # a new adapter changes nothing, so this is the pretrained model
     trainer = Trainer(model, EncodedSplit(train, encoder), settings, seed)
-    for step in ctx.steps(settings.steps, trainer=trainer):
+    for step in ctx.steps(settings.steps, trainer=trainer, ignore=_COVERED):
         ctx.log(loss=trainer.step(step))
     after = score()
 

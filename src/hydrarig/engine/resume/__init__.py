@@ -1,0 +1,1 @@
+"""Checkpoints of whatever a loop carries from one step to the next."""
