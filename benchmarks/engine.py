@@ -122,35 +122,39 @@ def checkpoints(folder: Path) -> dict[str, float]:
     def peak() -> float:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
-    model = torch.nn.ParameterList(torch.randn(2_500_000) for _ in range(100))
-    model.requires_grad_(False)
-    attempt, before = Attempt.begin(folder / "work", {}), peak()
-    context = Context(attempt.out, checkpoints=attempt.checkpoints, checkpoint_seconds=0)
-    stalls, saves, left = [], [], 0.0
-    for _ in context.steps(6):
-        stalls += [time.perf_counter() - left] if left else []
-        context.close()  # waits for its sync, which would slow the other side
-        began = time.perf_counter()
-        with (folder / "model.pt").open("wb") as file:
-            torch.save(model.state_dict(), file)
-            file.flush()
-            os.fsync(file.fileno())
-        saves.append(time.perf_counter() - began)
-        for weight in model:
-            weight.add_(1)
+    def attempt() -> tuple[Context, float]:
+        """Also the extra megabytes that it took at most."""
+        model = torch.nn.ParameterList(torch.randn(2_500_000) for _ in range(100))
+        model.requires_grad_(False)
+        place, before = Attempt.begin(folder, {}), peak()
+        ctx = Context(
+            place.out, work=place.work, checkpoints=place.checkpoints, checkpoint_seconds=0
+        )
         left = time.perf_counter()
-    context.close()
-    saving, began = peak() - before, time.perf_counter()
-    attempt.leave()
-    attempt = Attempt.begin(folder / "work", {})
-    for _ in Context(attempt.out, checkpoints=attempt.checkpoints).steps(6):
-        resume = time.perf_counter() - began
+        for _ in ctx.steps(6, ignore=["left", "times"]):
+            times["stall"].append(time.perf_counter() - left)
+            ctx.close()  # waits for its sync, which would slow the other side
+            began = time.perf_counter()
+            with (ctx.work / "model.pt").open("wb") as file:
+                torch.save(model.state_dict(), file)
+                file.flush()
+                os.fsync(file.fileno())
+            times["torch.save"].append(time.perf_counter() - began)
+            for weight in model:
+                weight.add_(1)
+            left = time.perf_counter()
+        place.leave()
+        return ctx, peak() - before
+
+    times: dict[str, list[float]] = {"stall": [], "torch.save": []}
+    (_, saving), (resumed, resuming) = attempt(), attempt()
+    assert resumed.resumed_at == [5]
     return {
-        "stall": statistics.median(stalls),
-        "torch.save and fsync": statistics.median(saves),
-        "resume": resume,
+        "stall": statistics.median(times["stall"][1:-1]),
+        "torch.save and fsync": statistics.median(times["torch.save"]),
+        "resume": times["stall"][-1],
         "extra MB saving": saving,
-        "extra MB resuming": peak() - before,
+        "extra MB resuming": resuming,
     }
 
 

@@ -162,7 +162,7 @@ def same(a, b):
 def stored(value):
     with tempfile.TemporaryDirectory() as name:
         folder, catalogue = Path(name) / "data", Catalogue(Path(name))
-        encoder = Encoder(catalogue, blobs := BlobWriter(folder, None))
+        encoder = Encoder(catalogue, blobs := BlobWriter(folder, None, []))
         root = encoder.value(value, Origin(None))
         text = json.dumps(encoder.finish())
         blobs.close()

@@ -209,6 +209,14 @@ def test_unchanged_data_is_checked_and_not_copied(tmp_path):
     assert "differs" in trial.notices[0]
 
 
+def test_large_arrays_are_saved_as_they_were_while_the_loop_goes_on(tmp_path):
+    before = "big@ = [np.zeros(1 << 20) for _ in range(4)]"
+    step = "for k, part in enumerate(big@): part += i + k"
+    trial = Trial(tmp_path, program([Ingredient(before, step, "[part.sum() for part in big@]")]))
+    assert trial.disturbed([("crash", 3), ("stop", 1)]) == trial.calm()
+    assert len(trial.resumed_at) == 2
+
+
 def test_a_module_that_a_step_imports_keeps_its_state(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "generated_late.py").write_text("seen = []\nclass Box:\n    total = 0\n")

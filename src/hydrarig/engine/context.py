@@ -170,7 +170,7 @@ class Context:
             for step in range(first, total):
                 now = time.monotonic()
                 due = self._interval if step < total - 1 else min(self._interval, _CLOSING_SECONDS)
-                if step > first and (self.stopping or now - saved >= due):
+                if step > first and (self.stopping or (now - saved >= due and self._is_free())):
                     if self._is_spoiled():
                         break
                     if loop:
@@ -208,6 +208,9 @@ class Context:
         self.flush()
         if self._checkpoints:
             self._checkpoints.wait()
+
+    def _is_free(self) -> bool:
+        return not (self._checkpoints and self._checkpoints.is_writing)
 
     def _is_spoiled(self) -> bool:
         """Whether a stop signal may have changed what the last step did."""

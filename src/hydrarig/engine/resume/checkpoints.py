@@ -39,6 +39,7 @@ class Checkpoints:
         self._folder, self._places = folder, places
         self._latest: Path | None = None
         self._syncing: Thread | None = None
+        self._buffers: list[Any] = []
 
     def save(
         self,
@@ -49,6 +50,7 @@ class Checkpoints:
         facts: Json,
     ) -> None:
         """`encode` may ask for a writer more than once, and the last one counts."""
+        self.wait()
         draft, final = self._folder / f".{token()}", self._folder / f"{loop}-{step}"
         writers: list[BlobWriter] = []
 
@@ -56,7 +58,8 @@ class Checkpoints:
             for abandoned in writers:
                 abandoned.close()
             remove_tree(draft / DATA)
-            writers.append(BlobWriter(draft / DATA, self._latest and self._latest / DATA))
+            earlier = self._latest and self._latest / DATA
+            writers.append(BlobWriter(draft / DATA, earlier, self._buffers))
             return writers[-1]
 
         try:
@@ -72,16 +75,21 @@ class Checkpoints:
             parts |= {f"{DATA}/{name}": digest for name, digest in writers[-1].digests.items()}
             parts[OBJECTS] = file_fingerprint(draft / OBJECTS)
             (draft / RECORD).write_text(seal({"version": VERSION, "parts": parts}))
-            self.wait()
             remove_tree(final)
-            draft.rename(final)
+            if not (staged := writers[-1].staged):
+                draft.rename(final)
         except BaseException:
             remove_tree(draft)
             raise
-        self._latest = final
+        self._latest, self._buffers = final, list(staged.values())
         # Training goes on while the disk catches up; older checkpoints stay until it has.
-        self._syncing = Thread(target=self._sync_and_prune, args=(loop, final))
+        self._syncing = Thread(target=self._finish, args=(loop, staged, draft, final))
         self._syncing.start()
+
+    @property
+    def is_writing(self) -> bool:
+        """Whether a large checkpoint is still on its way to the disk."""
+        return bool(self._buffers and self._syncing and self._syncing.is_alive())
 
     def wait(self) -> None:
         if self._syncing:
@@ -144,11 +152,19 @@ class Checkpoints:
         marks = {real: mark for real, mark in self._marks() if json.dumps(real)[1:-1] in text}
         return json.dumps(_replaced(state, marks), separators=(",", ":")) if marks else text
 
-    def _sync_and_prune(self, loop: int, latest: Path) -> None:
-        with suppress(OSError):
-            sync_tree(latest)
-            for step in self.steps(loop)[:-_KEPT]:
-                remove_tree(self._folder / f"{loop}-{step}")
+    def _finish(self, loop: int, staged: dict[Path, Any], draft: Path, final: Path) -> None:
+        try:
+            for path, buffer in staged.items():
+                path.write_bytes(buffer)
+            if staged:
+                draft.rename(final)
+            sync_tree(final)
+        except OSError as error:
+            remove_tree(draft)
+            print(f"no checkpoint {final.name}: {error}", file=sys.stderr)
+            return
+        for step in self.steps(loop)[:-_KEPT]:
+            remove_tree(self._folder / f"{loop}-{step}")
 
 
 def _replaced(tree: Any, table: dict[str, str]) -> Any:
