@@ -50,7 +50,7 @@ class Blob(NamedTuple):
 
 class BlobWriter:
     def __init__(self, folder: Path, earlier: Path | None, spare: list[np.ndarray]) -> None:
-        """`earlier` is the folder of the checkpoint before, and `spare` the buffers that it used."""
+        """`earlier` is the folder of the checkpoint before, and `spare` its buffers."""
         folder.mkdir()
         self._folder, self._earlier = folder, earlier
         self._small = (folder / _SMALL).open("wb")

@@ -97,8 +97,9 @@ class Stack:
 
     def _wrappers(self) -> Iterator[Root]:
         """Iterators such as `zip` around the loop, which only the interpreter's stack holds."""
+        holders: list[Any] = gc.get_referrers(*self._chain)
         found: list[Any] = [
-            o for o in gc.get_referrers(*self._chain) if isinstance(o, GeneratorType)
+            o for o in holders if type(o) is GeneratorType and o.gi_frame in self._chain
         ]
         number = 0
         for inner in sorted(found, key=lambda generator: self._chain.index(generator.gi_frame)):
