@@ -1,4 +1,4 @@
-"""Held-out tokens per action: `search` beside FAST+ and `set_bpe`.
+"""Held-out tokens per action: `search` beside tuned FAST and `set_bpe`.
 
 python -m benchmarks.codec --trainer DIR
 
@@ -11,6 +11,7 @@ import argparse
 import tempfile
 import time
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from benchmarks.codec_data import chunks_of, recording, run_peer
 from hydrarig.codec import ActionCodec
 
 FAST = Path(__file__).parent / "baselines" / "fast_baseline.py"
-FAST_PLUS = ("--vocab", 4096, "--relative", "--per-dim-scale", "--train-stride", 3)
+TUNING = ("--vocab", 4096, "--relative", "--per-dim-scale", "--train-stride", 3)
 CASES = ("g1-arm:0.005", "pusht:0.005", "g1-arm:0.01", "pusht:0.01", "cr5:0.005", "g1-v21:0.005")
 CODECS = {
     "set_bpe, order 1": {"scheme": "set_bpe", "order": 1},
@@ -52,11 +53,11 @@ def measure(name: str, share: float, trainer: Path) -> dict[str, float]:
         np.savez(
             file, actions=actions, episode_ends=np.cumsum(list(map(len, episodes))), fps=horizon
         )
-        for label, goal in (
-            ("FAST+", ("--max-error", share)),
-            ("FAST+, equal RMS", ("--rms", *rms)),
+        for label, bound in (
+            ("tuned FAST", ("--max-error", share)),
+            ("tuned FAST, equal RMS", ("--rms", *rms)),
         ):
-            row[label] = run_peer(trainer, FAST, file, *FAST_PLUS, *goal)["tokens_per_action"]
+            row[label] = run_peer(trainer, FAST, file, *TUNING, *bound)["tokens_per_action"]
     figures = "; ".join(f"{label} {rate:.3f}" for label, rate in row.items())
     print(
         f"{name} at {share:.1%}: {figures}; "
@@ -73,13 +74,12 @@ def main() -> None:
     args = parser.parse_args()
     cases = [(name, float(share)) for name, share in (case.split(":") for case in args.cases)]
     rows = {case: measure(*case, args.trainer) for case in cases}
-    for share in (0.005, 0.01):
-        if all(pair := [rows.get((name, share)) for name in ("g1-arm", "pusht")]):
-            leads = {
-                label: np.sqrt(np.prod([row[label] / row["search"] for row in pair]))
-                for label in pair[0]
-            }
-            print(f"geometric mean at {share:.1%}:", *(f"{k} {v:.2f}x;" for k, v in leads.items()))
+    for share in sorted({share for _, share in cases}):
+        group = [row for (_, at), row in rows.items() if at == share]
+        print(f"geometric mean of {len(group)} recordings at {share:.1%}:")
+        for label in group[0]:
+            ratios = [row[label] / row["search"] for row in group]
+            print(f"  {label}: {geometric_mean(ratios):.2f}x")
 
 
 if __name__ == "__main__":

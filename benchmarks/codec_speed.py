@@ -25,9 +25,9 @@ from numpy.typing import NDArray
 
 from benchmarks.codec_data import chunks_of, recording, run_peer
 from hydrarig.codec import ActionCodec
+from hydrarig.codec.columns import Chunks
 from hydrarig.codec.corpus import Corpus
-from hydrarig.codec.quantiser import Chunks
-from hydrarig.codec.settings import Scheme
+from hydrarig.codec.schemes import SchemeName
 
 PEER = Path(__file__).with_name("codec_peer.py")
 SINGLES = 3000
@@ -58,10 +58,9 @@ def timed(
 
 def as_text(codec: ActionCodec, chunks: Chunks) -> list[str]:
     """The codec's own cells, one character each. Those without an atom take the nearest."""
-    axes = codec.quantiser.axes
-    atoms = (
-        np.clip(codec.quantiser.quantise(chunks)[0], axes.low, axes.high) + axes.first - axes.low
-    )
+    quantiser = codec.tokenizer.quantiser
+    axes = quantiser.axes
+    atoms = np.clip(quantiser.quantise(chunks)[0], axes.low, axes.high) + axes.first - axes.low
     return ["".join(map(chr, row)) for row in (atoms.reshape(len(atoms), -1) + 33).tolist()]
 
 
@@ -70,13 +69,13 @@ def beside_peer(args: argparse.Namespace) -> None:
     episodes, options = corpus(300_000, 0)
     codec = ActionCodec.fit(episodes, scheme="bpe", **options)
     codec.threads = args.threads
-    training = Corpus(episodes, codec.quantiser.columns)
+    training = Corpus(episodes, codec.tokenizer.columns)
     texts = [
         text for block in training.sample(30, training.frames) for text in as_text(codec, block)
     ]
     pieces = [chr(33 + atom) for atom in range(codec.report["atoms"])]
     pairs = []
-    for first, second, _ in codec.vocabulary.rules:
+    for first, second, _ in codec.tokenizer.vocabulary.rules:
         pairs.append((pieces[first], pieces[second]))
         pieces.append("".join(pairs[-1]))
 
@@ -168,7 +167,7 @@ def main() -> None:
     parser.add_argument("--encoder", type=Path)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--schemes", nargs="+", default=get_args(Scheme))
+    parser.add_argument("--schemes", nargs="+", default=get_args(SchemeName))
     args = parser.parse_args()
     if args.part == "peer" and not (args.trainer and args.encoder):
         parser.error("peer needs --trainer and --encoder")

@@ -42,7 +42,9 @@ def test_whatever_the_mask_allows_decodes(scheme, horizon, active, escapes):
 @each_scheme
 def test_the_longest_stream_can_be_reached(scheme):
     codec = fitted(scheme)
-    bias = np.where(codec.vocabulary.sizes > 1, 1e-30, np.where(codec.token_closes(), 1e-15, 1.0))
+    bias = np.where(
+        codec.tokenizer.vocabulary.sizes > 1, 1e-30, np.where(codec.token_closes(), 1e-15, 1.0)
+    )
     for escapes, weight in ((False, 0.0), (True, 1e15)):
         bias[codec.escape_tokens] = weight
         (row,) = wander(codec, codec.stream(np.zeros((1, 5)), 3), np.random.default_rng(0), bias)

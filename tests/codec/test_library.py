@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 
-from hydrarig.codec import ActionCodec, Component, Profile, encoder
+from hydrarig.codec import ActionCodec, Component, Profile
 from tests.codec.walks import SCHEMES, TOLERANCE, fitted, held_out, walks
 
 
@@ -33,7 +33,7 @@ def test_a_chunk_encodes_alike_alone_in_a_batch_and_on_threads(scheme, monkeypat
     assert [
         codec.encode(chunk[None], before[None])[0] for chunk, before in zip(chunks, previous)
     ] == rows
-    monkeypatch.setattr(encoder, "BLOCK_VALUES", 100)
+    monkeypatch.setattr(codec.tokenizer, "block_values", 100)
     codec.threads = 3
     assert codec.encode(np.asfortranarray(chunks), previous) == rows
     assert codec.encode(chunks[:0], previous[:0]) == []

@@ -25,7 +25,7 @@ def fit(steps, options, **more):
 
 
 def rules_of(codec):
-    return [tuple(rule) for rule in codec.vocabulary.rules.tolist()]
+    return [tuple(rule) for rule in codec.tokenizer.vocabulary.rules.tolist()]
 
 
 def windows_of(steps, scheme):

@@ -1,20 +1,22 @@
-"""Training episodes, served as blocks of re-anchored windows."""
+"""Training episodes, served as blocks of windows, each with the action before it."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hydrarig.codec.profile import Floats
-from hydrarig.codec.quantiser import Active, Chunks, Columns, finite
+from hydrarig.codec.arrays import Longs, finite
+from hydrarig.codec.columns import Active, Chunks, Columns, Subset
+from hydrarig.codec.profile import Profile, complete_profile
 
 BLOCK_VALUES = 1 << 18
 
-Subsets = Sequence[Iterable[int] | None]
+Subsets = Sequence[Subset]
 
 
 def check_episodes(episodes: Iterable[ArrayLike]) -> list[NDArray]:
@@ -46,10 +48,8 @@ class Corpus:
         self.columns = columns
         self.episodes: list[tuple[NDArray, NDArray, Active]] = []
         self.low, self.high = np.full(columns.width, np.inf), np.full(columns.width, -np.inf)
-        given = (
-            one_each("active", active, len(episodes)),
-            one_each("previous", previous, len(episodes)),
-        )
+        count = len(episodes)
+        given = one_each("active", active, count), one_each("previous", previous, count)
         for index, (actions, subset, before) in enumerate(zip(episodes, *given)):
             if not len(actions):
                 continue
@@ -59,10 +59,9 @@ class Corpus:
                     f"episode {index} has width {actions.shape[1]}, but {len(used)} columns are "
                     "expected; pass `active` for episodes that use fewer"
                 )
-            before = (
-                actions[0] if before is None else finite("previous", before, ("column",), len(used))
-            )
-            self.episodes.append((actions, before, used))
+            if before is not None:
+                before = finite("previous", before, ("column",), len(used))
+            self.episodes.append((actions, actions[0] if before is None else before, used))
             by_column, at = np.ascontiguousarray(actions.T), list(used)
             self.low[at] = np.minimum(self.low[at], by_column.min(axis=1))
             self.high[at] = np.maximum(self.high[at], by_column.max(axis=1))
@@ -70,33 +69,38 @@ class Corpus:
         self.low[unseen] = self.high[unseen] = 0.0
 
     @property
-    def lengths(self) -> NDArray[np.int64]:
+    def lengths(self) -> Longs:
         return np.array([len(actions) for actions, _, _ in self.episodes])
 
     @property
     def frames(self) -> int:
         return int(self.lengths.sum())
 
+    def counts(self) -> dict[str, Any]:
+        return {
+            "trajectories": len(self.episodes),
+            "actions": self.frames,
+            "active_values": sum(actions.size for actions, _, _ in self.episodes),
+            "trajectories_by_width": dict(Counter(str(len(used)) for _, _, used in self.episodes)),
+        }
+
     def split(self, every: int, frames: int) -> tuple[Corpus, Corpus]:
         """Set aside one episode in `every`. Each part is thinned to a few times `frames`.
 
         Both keep this corpus's ranges.
         """
-        kept, spared = copy(self), copy(self)
+        kept, held_out = copy(self), copy(self)
         kept.episodes = [one for index, one in enumerate(self.episodes, 1) if index % every]
-        spared.episodes = self.episodes[every - 1 :: every]
+        held_out.episodes = self.episodes[every - 1 :: every]
         kept.episodes = kept.episodes[:: max(1, kept.frames // (4 * frames))]
-        spared.episodes = spared.episodes[:: max(1, 8 * spared.frames // frames)]
-        return kept, spared
+        held_out.episodes = held_out.episodes[:: max(1, 8 * held_out.frames // frames)]
+        return kept, held_out
 
     def two_level(self, column: int) -> bool:
         """Whether a column only ever takes its lowest and its highest value."""
-        for actions, _, active in self.episodes:
-            if column in active:
-                values = actions[:, active.index(column)]
-                if ((values != self.low[column]) & (values != self.high[column])).any():
-                    return False
-        return True
+        low, high = self.low[column], self.high[column]
+        series = (one[:, used.index(column)] for one, _, used in self.episodes if column in used)
+        return all(((values == low) | (values == high)).all() for values in series)
 
     def window_count(self, horizon: int, frames: int) -> int:
         """How many windows make up about `frames`, if the corpus has that many."""
@@ -124,10 +128,10 @@ class Corpus:
             if not len(some):
                 continue
             kind = active, min(horizon, len(actions))
-            led = np.concatenate([before[None], before[None], actions])
+            padded = np.concatenate([before[None], before[None], actions])
             for at in range(0, len(some), rows):
                 steps = some[at : at + rows, None] + np.arange(kind[1] + 2)
-                waiting[kind].append(led.take(steps, axis=0))
+                waiting[kind].append(padded.take(steps, axis=0))
                 counts[kind] += len(steps)
                 if counts[kind] >= rows:
                     del counts[kind]
@@ -137,11 +141,31 @@ class Corpus:
 
     def _join(self, pieces: list[NDArray], active: Active) -> Chunks:
         """Each piece is [B, 2 + T, active columns]: two frames of context, then the window."""
-        led, columns = np.concatenate(pieces), self.columns
-        earlier, previous, actions = (
-            columns.widen("an episode", part, active) for part in (led[:, 0], led[:, 1], led[:, 2:])
-        )
-        velocity: Floats = columns.boundary("velocity", None, len(led), active)
+        padded, columns = np.concatenate(pieces), self.columns
+        parts = padded[:, 0], padded[:, 1], padded[:, 2:]
+        earlier, previous, actions = (columns.widen("an episode", one, active) for one in parts)
+        velocity = columns.boundary("velocity", None, len(padded), active)
         if columns.profile.boundary == "increment":
             velocity = columns.difference(earlier, previous)
         return Chunks(actions, previous, velocity, active)
+
+
+def training_corpus(
+    episodes: Iterable[ArrayLike],
+    profile: Profile,
+    tolerance: ArrayLike | None,
+    active: Subsets | None,
+    previous: Sequence[ArrayLike | None] | None,
+) -> Corpus:
+    """The corpus of a fit, under `profile` completed for all of its columns."""
+    arrays = check_episodes(episodes)
+    given = one_each("active", active, len(arrays))
+    subsets = [None if some is None else tuple(some) for some in given]
+    width = max(max(s) + 1 if s else a.shape[1] for a, s in zip(arrays, subsets) if len(a))
+    if active is not None and profile.columns:
+        width = max(width, profile.columns[-1] + 1)
+    columns = Columns(complete_profile(profile, width, tolerance, np.ones(width, bool)))
+    corpus = Corpus(arrays, columns, subsets, previous)
+    # Only now are the constant columns known, which alone may have a tolerance of zero.
+    complete_profile(profile, width, tolerance, corpus.low == corpus.high)
+    return corpus

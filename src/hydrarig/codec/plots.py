@@ -1,7 +1,5 @@
 """The pictures of the fit report."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from hydrarig.codec.profile import Floats
+from hydrarig.codec.arrays import Floats
 
 MOST_PANELS = 12
 
@@ -22,9 +20,8 @@ def plot_tradeoff(score: dict[str, Any], estimates: Sequence[dict[str, Any]], pa
         errors = [reduce(np.divide(one[kind], score["tolerance"])) for one in (score, *estimates)]
         rates = [one["tokens_per_action"] for one in (score, *estimates)]
         (line,) = panel.plot(errors[1:], rates[1:], ".--", label=f"{name}: quick refits")
-        panel.plot(
-            errors[0], rates[0], "*", ms=13, color=line.get_color(), label=f"{name}: this codec"
-        )
+        colour = line.get_color()
+        panel.plot(errors[0], rates[0], "*", ms=13, color=colour, label=f"{name}: this codec")
     panel.set(xlabel="error / this codec's tolerance", ylabel="tokens per action", xlim=0, ylim=0)
     panel.legend()
     figure.savefig(path, dpi=100)

@@ -7,9 +7,10 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Floats = NDArray[np.float64]
+from hydrarig.codec.arrays import Flags, Floats, per_column
+
 Bound = float | tuple[float, ...]
 Interval = tuple[Bound, Bound]
 Space = Literal["additive", "rotvec", "euler", "quaternion_xyzw", "quaternion_wxyz"]
@@ -25,16 +26,6 @@ FINEST_ANGLE = 1e-4
 def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(str, choices))}, got {value!r}")
-
-
-def per_column(name: str, value: ArrayLike, width: int) -> Floats:
-    """Spread one finite number, or one for each column, to `[width]`."""
-    numbers = np.asarray(value, np.float64)
-    if numbers.shape not in ((), (1,), (width,)):
-        raise ValueError(f"{name} must be one number or {width}, one a column; got {numbers.size}")
-    if not np.isfinite(numbers).all():
-        raise ValueError(f"{name} must be finite, got {numbers.tolist()}")
-    return np.broadcast_to(numbers, width).copy()
 
 
 def _plain(value: Any) -> Any:
@@ -125,6 +116,10 @@ class Component:
         return self.space.startswith("quaternion")
 
     @property
+    def left(self) -> bool:
+        return self.composition == "left"
+
+    @property
     def cell_width(self) -> int:
         return 3 if self.rotates else len(self.columns)
 
@@ -167,6 +162,10 @@ class Profile:
     def columns(self) -> list[Any]:
         return sorted(column for component in self.components for column in component.columns)
 
+    def check_width(self, width: int) -> None:
+        if (last := max(self.columns, default=-1)) >= width:
+            raise ValueError(f"profile names column {last}, but the actions have width {width}")
+
     def loosened(self, factor: float) -> Profile:
         """The same profile with every tolerance multiplied by `factor`."""
         parts = [
@@ -182,3 +181,24 @@ class Profile:
             return cls(**{**data, "components": components})
         except TypeError as error:
             raise ValueError(f"profile has an unknown or missing field: {error}") from error
+
+
+def complete_profile(
+    profile: Profile, width: int, tolerance: ArrayLike | None, constant: Flags
+) -> Profile:
+    """Add one derived component for the columns that `profile` does not name."""
+    profile.check_width(width)
+    rest = sorted(set(range(width)) - set(profile.columns))
+    if not rest:
+        if tolerance is not None:
+            raise ValueError("tolerance has no effect, as the profile sets it for every column")
+        return profile
+    if tolerance is None:
+        raise ValueError(f"tolerance is required for columns {rest}, which no profile describes")
+    limits = per_column("tolerance", tolerance, width)
+    # A share of a constant column's range is zero: such a column is reproduced exactly.
+    limits[constant & (limits == 0)] = np.finfo(np.float32).tiny
+    if (limits[rest] <= 0).any():
+        raise ValueError(f"tolerance must be positive, got {np.asarray(tolerance).tolist()}")
+    derived = Component(name="derived", columns=tuple(rest), tolerance=tuple(limits[rest]))
+    return replace(profile, components=(*profile.components, derived))

@@ -1,15 +1,14 @@
 """Changing a trajectory's rate. The codec never does this by itself, as it voids the tolerance."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hydrarig.codec import rotations
-from hydrarig.codec.profile import Floats, Profile
-from hydrarig.codec.quantiser import finite
+from hydrarig.codec.arrays import Floats, finite
+from hydrarig.codec.profile import Component, Profile
+from hydrarig.codec.quantise import rotations
 
 OVERSHOOT = 0.05  # of a column's span
 
@@ -40,26 +39,24 @@ def resample(
     if not source.size:
         raise ValueError("actions are empty")
     profile = profile or Profile()
-    if profile.columns and profile.columns[-1] >= source.shape[1]:
-        raise ValueError(
-            f"profile names column {profile.columns[-1]}, but the width is {source.shape[1]}"
-        )
+    profile.check_width(source.shape[1])
     if any(part.input_order for part in profile.components):
         raise ValueError("resample takes positions, but the profile has an input_order above 0")
-    result = _stretch(source, max(1, round(len(source) * target_fps / fps)), profile)
-    back = _stretch(result, len(source), profile)
+    result = _interpolate(source, max(1, round(len(source) * target_fps / fps)), profile)
+    back = _interpolate(result, len(source), profile)
     error = np.abs(back - source)
     for part in profile.components:
         if part.rotates:
-            pair = (
-                rotations.to_rotation(one[:, part.columns] * part.scale, part.space)
-                for one in (back, source)
-            )
-            error[:, part.columns] = (next(pair).inv() * next(pair)).magnitude()[:, None]
+            turn = _rotation(back, part).inv() * _rotation(source, part)
+            error[:, part.columns] = turn.magnitude()[:, None]
     return Resampled(result, error.max(axis=0), np.sqrt(np.square(error).mean(axis=0)))
 
 
-def _stretch(actions: Floats, frames: int, profile: Profile) -> Floats:
+def _rotation(actions: Floats, part: Component) -> Any:
+    return rotations.to_rotation(actions[:, part.columns] * part.scale, part.space)
+
+
+def _interpolate(actions: Floats, frames: int, profile: Profile) -> Floats:
     from scipy.interpolate import CubicSpline, PchipInterpolator
     from scipy.spatial.transform import RotationSpline
 
@@ -69,19 +66,15 @@ def _stretch(actions: Floats, frames: int, profile: Profile) -> Floats:
         return held
     low, high = actions.min(axis=0), actions.max(axis=0)
     result = CubicSpline(knots, actions, bc_type="natural")(times)
-    wild = np.maximum(result - high, low - result).max(axis=0) > OVERSHOOT * (high - low)
-    result = np.where(wild, PchipInterpolator(knots, actions)(times), result)
+    overshoots = np.maximum(result - high, low - result).max(axis=0) > OVERSHOOT * (high - low)
+    result = np.where(overshoots, PchipInterpolator(knots, actions)(times), result)
     stepped = ((actions == low) | (actions == high)).all(axis=0) & (len(actions) > 2)
     result = np.where(stepped, held, result)
     for part in profile.components:
         columns = list(part.columns)
         if part.rotates:
-            spline = RotationSpline(
-                knots, rotations.to_rotation(actions[:, columns] * part.scale, part.space)
-            )
-            result[:, columns] = (
-                rotations.from_quaternions(spline(times).as_quat(), part.space) / part.scale
-            )
+            poses = RotationSpline(knots, _rotation(actions, part))(times).as_quat()
+            result[:, columns] = rotations.from_quaternions(poses, part.space) / part.scale
         elif part.order == 0:
             result[:, columns] = held[:, columns]
     return result

@@ -1,13 +1,11 @@
-"""The options of a fit, and what sets each token scheme apart."""
-
-from __future__ import annotations
+"""The options of a fit."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import get_args
 
+from hydrarig import ranges
 from hydrarig.codec.profile import check_choice
-
-Scheme = Literal["bins", "bpe", "set_bpe", "unified_set_bpe", "sparse_set_bpe", "search"]
+from hydrarig.codec.schemes import SchemeName, scheme_class
 
 # The trainer packs two ids and a lag into one integer.
 MAX_VOCAB_SIZE = 1 << 16
@@ -18,7 +16,7 @@ MAX_LOOKAHEAD = 32
 class FitSettings:
     """See docs/codec.md for each option."""
 
-    scheme: Scheme = "set_bpe"
+    scheme: SchemeName = "set_bpe"
     vocab_size: int = 4096
     horizon: int
     order: int | None = None
@@ -30,46 +28,25 @@ class FitSettings:
     max_cell_bytes: int = 1 << 29
 
     def __post_init__(self) -> None:
-        check_choice("scheme", self.scheme, get_args(Scheme))
+        check_choice("scheme", self.scheme, get_args(SchemeName))
         check_choice("order", self.order, (0, 1, 2, None))
-        ceilings = {
-            "vocab_size": MAX_VOCAB_SIZE,
-            "horizon": 1 << 16,
-            "lookahead": MAX_LOOKAHEAD,
-            "beam": 256,
-            "spatial_size": self.vocab_size,
-            "fit_actions": 1 << 25,
-            "max_cell_bytes": 1 << 31,
-        }
-        for name, ceiling in ceilings.items():
-            value = getattr(self, name)
-            if value is None and name in ("lookahead", "beam", "spatial_size"):
-                continue
-            if value is None or not 1 <= value <= ceiling or value % 1:
-                raise ValueError(f"{name} must be a whole number from 1 to {ceiling}, got {value}")
+        ranges.between(self, 1, MAX_VOCAB_SIZE, "vocab_size", "horizon")
+        ranges.between(self, 1, MAX_LOOKAHEAD, "lookahead")
+        ranges.between(self, 1, 256, "beam")
+        ranges.between(self, 1, 1 << 25, "fit_actions")
+        ranges.between(self, 1, 1 << 31, "max_cell_bytes")
+        optional = [n for n in ("lookahead", "beam", "spatial_size") if getattr(self, n)]
+        for name in ("vocab_size", "horizon", "fit_actions", "max_cell_bytes", *optional):
+            if (value := getattr(self, name)) is None or value % 1:
+                raise ValueError(f"{name} must be a whole number, got {value}")
             object.__setattr__(self, name, int(value))
-        if self.spatial_size is not None and self.scheme not in ("set_bpe", "sparse_set_bpe"):
-            raise ValueError(f"spatial_size is for set_bpe and sparse_set_bpe, not {self.scheme}")
-        if self.repack and self.scheme != "set_bpe":
-            raise ValueError(f"repack is for set_bpe, not {self.scheme}")
-        if self.beam is not None and self.scheme != "search":
-            raise ValueError(f"beam is for search, not {self.scheme}")
+        ranges.between(self, 1, self.vocab_size, "spatial_size")
+        for name in ("beam", "spatial_size", "repack"):
+            if getattr(self, name) and name not in scheme_class(self.scheme).options:
+                raise ValueError(f"{name} does not apply to the scheme {self.scheme}")
 
-    @property
-    def reach(self) -> int:
-        """The most frames that a token may span."""
-        return self.lookahead or (MAX_LOOKAHEAD if self.scheme == "search" else 8)
 
-    @property
-    def linear(self) -> bool:
-        """Whether a token is a run of consecutive cells, rather than a set with gaps."""
-        return self.scheme in ("bins", "bpe", "search")
-
-    @property
-    def marks_frames(self) -> bool:
-        """Whether an extra column holds the end-of-frame atom."""
-        return self.scheme in ("unified_set_bpe", "sparse_set_bpe")
-
-    @property
-    def sparse(self) -> bool:
-        return self.scheme == "sparse_set_bpe"
+def check_arms(arms: int, scheme: SchemeName) -> None:
+    check_choice("arms", arms, (1, 2))
+    if arms > scheme_class(scheme).max_arms:
+        raise ValueError(f"arms must be 1 with {scheme}, whose streams cannot interleave")

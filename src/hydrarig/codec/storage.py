@@ -1,7 +1,5 @@
 """A saved codec is `codec.json` and `codec.safetensors`, under one checksum."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from os import PathLike

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hydrarig import Context, ranges
-from hydrarig.codec import Profile
-from hydrarig.codec.profile import check_choice
-from hydrarig.codec.settings import FitSettings, Scheme
+from hydrarig.codec.profile import Profile
+from hydrarig.codec.schemes import SchemeName
+from hydrarig.codec.settings import FitSettings, check_arms
 from hydrarig.packs.episodes import Episode, EpisodePack
 
 DEFAULT_RELATIVE_TOLERANCE = 0.005
@@ -26,7 +26,7 @@ Tolerance = float | tuple[float, ...] | None
 
 @dataclass(frozen=True, kw_only=True)
 class CodecSettings:
-    scheme: Scheme
+    scheme: SchemeName
     vocab_size: int
     horizon: int | None
     tolerance: Tolerance
@@ -45,9 +45,7 @@ class CodecSettings:
 
     def __post_init__(self) -> None:
         FitSettings(**self.options(fps=1))
-        check_choice("arms", self.arms, (1, 2))
-        if self.arms == 2 and self.scheme == "sparse_set_bpe":
-            raise ValueError("arms must be 1 with sparse_set_bpe, whose streams cannot interleave")
+        check_arms(self.arms, self.scheme)
         ranges.positive(self, "tolerance", "relative_tolerance", "task_tolerance")
         if self.tolerance is not None and self.relative_tolerance is not None:
             raise ValueError("tolerance and codec.relative_tolerance are both set; give only one")
@@ -159,15 +157,15 @@ def tradeoff(
     """Scores of quick fits at other tolerances."""
     scores = []
     for factor in CURVE:
-        trial: dict[str, Any] = options | {
-            "fit_actions": min(CURVE_ACTIONS, options["fit_actions"])
-        }
-        if trial["tolerance"] is not None:
-            trial["tolerance"] = np.multiply(trial["tolerance"], factor)
+        refit: dict[str, Any] = dict(
+            options, fit_actions=min(CURVE_ACTIONS, options["fit_actions"])
+        )
+        if refit["tolerance"] is not None:
+            refit["tolerance"] = np.multiply(refit["tolerance"], factor)
         try:
-            if trial["profile"] is not None:
-                trial["profile"] = replace(trial["profile"].loosened(factor), overflow="escape")
-            codec = fit(train.episodes, previous=train.previous, **trial)
+            if refit["profile"] is not None:
+                refit["profile"] = replace(refit["profile"].loosened(factor), overflow="escape")
+            codec = fit(train.episodes, previous=train.previous, **refit)
         except ValueError as error:
             print(f"The plot has no point at {factor} times the tolerance: {error}")
             continue

@@ -1,7 +1,5 @@
 """The closed-loop quantiser on SO(3). Kernels work on scalar-last unit quaternions."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from typing import Any
@@ -9,8 +7,9 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from hydrarig.codec.axes import ESCAPE, MOMENTUM_LAZY, NEAREST, REFUSE, Axes, Ints
-from hydrarig.codec.profile import Floats, Space
+from hydrarig.codec.arrays import Floats, Ints
+from hydrarig.codec.profile import Space
+from hydrarig.codec.quantise.axes import ESCAPE, MOMENTUM_LAZY, NEAREST, REFUSE, Axes
 
 Quaternion = tuple[float, float, float, float]
 Triple = tuple[float, float, float]
@@ -48,8 +47,8 @@ def from_quaternions(quaternions: Floats, space: Space) -> Floats:
 
 def increments(before: Floats, after: Floats, space: Space, left: bool) -> Floats:
     """The rotations that lead from `before` to `after`, all in the format `space`."""
-    undo, then = to_rotation(before, space).inv(), to_rotation(after, space)
-    turn = then * undo if left else undo * then
+    inverse, then = to_rotation(before, space).inv(), to_rotation(after, space)
+    turn = then * inverse if left else inverse * then
     return from_quaternions(turn.as_quat(canonical=True), space).reshape(after.shape)
 
 
@@ -59,7 +58,7 @@ def _load(q: Floats) -> Quaternion:
 
 
 @njit(cache=True)
-def _then(a: Quaternion, b: Quaternion, left: bool) -> Quaternion:
+def _compose(a: Quaternion, b: Quaternion, left: bool) -> Quaternion:
     if left:
         a, b = b, a
     return (
@@ -90,7 +89,7 @@ def _log(q: Quaternion) -> tuple[Triple, float]:
 @njit(cache=True)
 def _error(cell: Triple, wanted: Quaternion, axis: np.record) -> float:
     x, y, z, w = _exp(cell, axis)
-    return _log(_then((-x, -y, -z, w), wanted, False))[1]
+    return _log(_compose((-x, -y, -z, w), wanted, False))[1]
 
 
 @njit(cache=True)
@@ -134,7 +133,7 @@ def accumulate(turns: Floats, left: bool) -> None:
     """Replace increments [B, T, 4] by the orientations that they reach from the identity."""
     for row in range(turns.shape[0]):
         for step in range(1, turns.shape[1]):
-            reached = _then(_load(turns[row, step - 1]), _load(turns[row, step]), left)
+            reached = _compose(_load(turns[row, step - 1]), _load(turns[row, step]), left)
             for part in range(4):
                 turns[row, step, part] = reached[part]
 
@@ -150,15 +149,15 @@ def quantise(
         pose, turn = _load(start[row]), _load(speed[row])
         cell = heading = (0.0, 0.0, 0.0)
         for step in range(horizon):
-            x, y, z, w = _then(pose, turn, left) if axis.order == 2 else pose
-            wanted = _then((-x, -y, -z, w), _load(targets[row, step]), left)
+            x, y, z, w = _compose(pose, turn, left) if axis.order == 2 else pose
+            wanted = _compose((-x, -y, -z, w), _load(targets[row, step]), left)
             cell = _select(wanted, cell, heading, axis)
             if axis.overflow == REFUSE and _error(cell, wanted, axis) > axis.tolerance - 1e-6:
                 return row * horizon + step
             if cell[0] != 0 or cell[1] != 0 or cell[2] != 0:
                 heading = cell
-            turn = _then(turn, _exp(cell, axis), left) if axis.order == 2 else _exp(cell, axis)
-            pose = _then(pose, turn, left)
+            turn = _compose(turn, _exp(cell, axis), left) if axis.order == 2 else _exp(cell, axis)
+            pose = _compose(pose, turn, left)
             for part in range(3):
                 cells[row, step, part] = cell[part]
     return -1
@@ -172,9 +171,9 @@ def integrate(cells: Floats, start: Floats, speed: Floats, axes: Axes, left: boo
     for row in range(cells.shape[0]):
         pose, turn = _load(start[row]), _load(speed[row])
         for step in range(cells.shape[1]):
-            nudge = _exp((cells[row, step, 0], cells[row, step, 1], cells[row, step, 2]), axis)
-            turn = _then(turn, nudge, left) if axis.order == 2 else nudge
-            pose = _then(pose, turn, left)
+            delta = _exp((cells[row, step, 0], cells[row, step, 1], cells[row, step, 2]), axis)
+            turn = _compose(turn, delta, left) if axis.order == 2 else delta
+            pose = _compose(pose, turn, left)
             for part in range(4):
                 poses[row, step, part] = pose[part]
     return poses

@@ -4,25 +4,15 @@ A grid has one row for each chunk, which runs frame by frame through the cell co
 The column C, past the last axis, holds the end-of-frame atom.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from numba import njit, uintp
-from numpy.typing import NDArray
 
-from hydrarig.codec.axes import DIGITS, EMPTY, ESCAPED, LITERAL, LITERAL_DIGITS, Axes, Ints
-from hydrarig.codec.profile import Floats
-from hydrarig.codec.settings import FitSettings
-
-
-def column_order(axes: Axes, settings: FitSettings) -> NDArray[np.intp]:
-    if settings.linear:
-        return np.flatnonzero(axes["active"]).copy()
-    return np.arange(len(axes) + settings.marks_frames)
+from hydrarig.codec.arrays import Floats, Indices, Ints
+from hydrarig.codec.quantise.axes import DIGITS, EMPTY, ESCAPED, LITERAL, LITERAL_DIGITS, Axes
 
 
 @njit(cache=True, nogil=True)
-def label(cells: Ints, axes: Axes, order: NDArray[np.intp], sparse: bool) -> Ints:
+def atom_grid(cells: Ints, axes: Axes, order: Indices, sparse: bool) -> Ints:
     """The grid of atoms [B, T * len(order)] for `cells` [B, T, C]."""
     rows, horizon, width = cells.shape
     grid = np.empty((rows, horizon * len(order)), np.int32)
@@ -35,12 +25,8 @@ def label(cells: Ints, axes: Axes, order: NDArray[np.intp], sparse: bool) -> Int
                     grid[row, step * len(order) + place] = EMPTY
                 continue
             axis = axes[column]
-            low, high, zero, skips_zero = (
-                axis.low,
-                axis.high,
-                axis.first - axis.low,
-                axis.skips_zero,
-            )
+            low, high = axis.low, axis.high
+            zero, skips_zero = axis.first - low, axis.skips_zero
             for step in range(horizon):
                 cell = cells[row, step, uintp(column)]
                 atom = ESCAPED if (cell < low) | (cell > high) else zero + cell
@@ -60,7 +46,7 @@ def label(cells: Ints, axes: Axes, order: NDArray[np.intp], sparse: bool) -> Int
 
 @njit(cache=True)
 def output_for(grid: Ints) -> Ints:
-    """An array with room for where each row's tokens end in it [B], and then for those tokens."""
+    """An output buffer: first the index at which each row ends [B], then all rows' tokens."""
     escapes, flat = 0, grid.ravel()
     for index in range(len(flat)):
         escapes += flat[index] == ESCAPED
@@ -68,7 +54,7 @@ def output_for(grid: Ints) -> Ints:
 
 
 @njit(cache=True)
-def spell_escape(
+def write_escape(
     out: Ints, count: int, axis: np.record, cell: int, position: float, first_digit: int
 ) -> int:
     """Append the digits and the atom of a cell that has no atom of its own; return the count."""
@@ -92,7 +78,7 @@ def emit(
     cells: Ints,
     positions: Floats,
     axes: Axes,
-    order: NDArray[np.intp],
+    order: Indices,
     closes: Ints,
     first_digit: int,
 ) -> Ints:
@@ -108,7 +94,7 @@ def emit(
                 token = grid[row, uintp(step * len(order) + place)]
                 if token == ESCAPED:
                     cell, position = cells[row, step, column], positions[row, step, column]
-                    count = spell_escape(out, count, axes[column], cell, position, first_digit)
+                    count = write_escape(out, count, axes[column], cell, position, first_digit)
                 elif token >= 0 and closes[token]:
                     closing = token
                 elif token >= 0:
@@ -119,3 +105,9 @@ def emit(
                 count += 1
         out[row] = count
     return out[:count]
+
+
+def split_rows(packed: Ints, rows: int) -> list[list[int]]:
+    """Rows of tokens, from the layout of `output_for`."""
+    flat = packed.tolist()
+    return [flat[begin:end] for begin, end in zip([rows, *flat[:rows]], flat[:rows])]

@@ -1,23 +1,21 @@
-"""The one greedy merge trainer behind every scheme, and the replay of its rules.
+"""The greedy merge trainer, and the replay of its rules.
 
 A corpus is a flat grid of windows, with each token's id at its root cell. Every token keeps a
 sorted list of its positions, so a merge only scans the rarer member's list. Pair counts live in
 a hash table and may run too high, never too low; the best pair is recounted before it is used.
 """
 
-from __future__ import annotations
-
 import heapq
 from typing import NamedTuple
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
-from hydrarig.codec.axes import EMPTY, ESCAPED, Ints
-from hydrarig.codec.prefetch import prefetch
+from hydrarig.codec.arrays import Ints, Longs
+from hydrarig.codec.quantise.axes import EMPTY, ESCAPED
+from hydrarig.codec.schemes.shared.prefetch import prefetch
 
-Longs = NDArray[np.int64]
+Rule = tuple[int, int, int]  # the two members, and the frames between their roots
 
 LINEAR, SPATIAL, TEMPORAL, UNIFIED = range(4)
 # Columns of the token table. TOUCHES and CLOSES have one bit for each frame from the root.
@@ -39,7 +37,7 @@ class Shape(NamedTuple):
     mode: int
     window: int
     width: int
-    reach: int
+    max_span: int
 
 
 def token_table(columns: Ints, end_column: int, size: int) -> Longs:
@@ -111,7 +109,7 @@ def _collect(
     where: Ints,
     lists: Longs,
     tail: int,
-    rule: tuple[int, int, int],
+    rule: Rule,
     gap: int,
     shape: Shape,
 ) -> int:
@@ -164,8 +162,8 @@ def _partners(grid: Ints, tokens: Longs, at: int, newest: int, shape: Shape, out
             count += 1
         return count
     root = at - tokens[token, COLUMN]
-    earliest = 0 if shape.mode == SPATIAL else tokens[token, SPAN] - shape.reach
-    for lag in range(earliest, 1 if shape.mode == SPATIAL else shape.reach):
+    earliest = 0 if shape.mode == SPATIAL else tokens[token, SPAN] - shape.max_span
+    for lag in range(earliest, 1 if shape.mode == SPATIAL else shape.max_span):
         frame = root + lag * shape.width
         if begin <= frame < begin + shape.window and (lag != 0 or shape.mode != TEMPORAL):
             for other in range(frame, frame + shape.width):
@@ -182,7 +180,7 @@ def _key(tokens: Longs, token: int, partner: int, shape: Shape) -> int:
     a, b = (other, token) if partner >> 16 & 1 else (token, other)
     if shape.mode == SPATIAL:
         a, b = min(a, b), max(a, b)
-    elif (tokens[a, SPAN] if shape.mode == LINEAR else lag) + tokens[b, SPAN] > shape.reach:
+    elif (tokens[a, SPAN] if shape.mode == LINEAR else lag) + tokens[b, SPAN] > shape.max_span:
         return -1
     # A frame's closing token must also close the frame at its root.
     if lag > 0 and tokens[b, CLOSES] != 0 and tokens[a, CLOSES] == 0:
@@ -216,15 +214,9 @@ def _rebuilt(table: Longs) -> tuple[Longs, int]:
 
 @njit(cache=True)
 def _unblock(
-    grid: Ints,
-    tokens: Longs,
-    at: int,
-    new: int,
-    rule: tuple[int, int, int],
-    shape: Shape,
-    raised: list[int],
+    grid: Ints, tokens: Longs, at: int, new: int, rule: Rule, shape: Shape, increases: list[int]
 ) -> None:
-    """Note the pairs of closing tokens that the rule's second member, now merged, held apart."""
+    """Count the pairs of closing tokens that may merge now that the rule's second member has."""
     _, b, lag = rule
     root = at - tokens[new, COLUMN]
     for late in range(root + lag * shape.width, root + (lag + tokens[b, SPAN]) * shape.width):
@@ -234,9 +226,9 @@ def _unblock(
         for early in range(root, root + lag * shape.width):
             if 0 <= grid[early] < new and tokens[grid[early], CLOSES] != 0:
                 apart = late // shape.width - early // shape.width
-                fits = apart + tokens[closer, SPAN] <= shape.reach
+                fits = apart + tokens[closer, SPAN] <= shape.max_span
                 if fits and _may_close_early(grid, tokens, late, apart, shape):
-                    raised.append(1 << KEY_BITS | grid[early] << 21 | closer << 5 | apart)
+                    increases.append(1 << KEY_BITS | grid[early] << 21 | closer << 5 | apart)
 
 
 @njit(cache=True, nogil=True)
@@ -246,13 +238,13 @@ def learn(grid: Ints, tokens: Longs, known: int, shape: Shape) -> Ints:
     rules = np.empty((max(size - known, 0), 3), np.int32)
     where, lists, tail = _index(grid, size)
     table, used = np.full(1 << 12, -1, np.int64), 0
-    depth = 1 if shape.mode in (LINEAR, SPATIAL) else shape.reach
+    depth = 1 if shape.mode in (LINEAR, SPATIAL) else shape.max_span
     tally = np.zeros(depth << 17, np.int32)
     seen = np.empty(2 * depth * size, np.int64)
     partners = np.empty(2 * depth * shape.width, np.int64)
     # The heap holds key - (count << KEY_BITS): the most frequent pair first, then the lowest key.
-    heap, raised = [KEY_MASK], [KEY_MASK]
-    raised.pop()
+    heap, increases = [KEY_MASK], [KEY_MASK]
+    increases.pop()
     counted = 0
     while known < size:
         for token in range(counted, known):
@@ -269,10 +261,10 @@ def learn(grid: Ints, tokens: Longs, known: int, shape: Shape) -> Ints:
                 key, count = _key(tokens, token, partner, shape), tally[partner]
                 tally[partner] = 0
                 if key >= 0 and count > 1 and partner & 0x1FFFF != 1 << 16 | token:
-                    raised.append(count << KEY_BITS | key)
+                    increases.append(count << KEY_BITS | key)
         counted = known
-        while raised:
-            entry = raised.pop()
+        while increases:
+            entry = increases.pop()
             if 2 * used > len(table):
                 table, used = _rebuilt(table)
             key = entry & KEY_MASK
@@ -323,7 +315,7 @@ def learn(grid: Ints, tokens: Longs, known: int, shape: Shape) -> Ints:
             if shape.mode == LINEAR:
                 grid[at + tokens[known, SPAN] - 1] = BACK - (tokens[known, SPAN] - 1)
             elif shape.mode == UNIFIED and lag > 0:
-                _unblock(grid, tokens, at, known, (a, b, lag), shape, raised)
+                _unblock(grid, tokens, at, known, (a, b, lag), shape, increases)
         table[slot] = key
         rules[known - first, 0], rules[known - first, 1], rules[known - first, 2] = a, b, lag
         lists[known, 0], lists[known, 1] = tail, end

@@ -1,41 +1,35 @@
-"""The `search` scheme: a finer grid, and a vocabulary of value strings that all columns share.
+"""Fits the axes and the vocabulary of `search`.
 
 Fitting starts from BPE on the cheapest paths. Each later round searches fresh windows, drops the
 tokens that the next best choice would replace at least cost, and tries longer ones.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
-from numpy.typing import NDArray
 
-from hydrarig.codec import beam, merges
-from hydrarig.codec.axes import DIGITS, EMPTY, ESCAPE, WIDEST, Axes, Ints
-from hydrarig.codec.beam import UNIT, Book
+from hydrarig.codec.arrays import Flags, Floats, Ints
+from hydrarig.codec.columns import Chunks
 from hydrarig.codec.corpus import Corpus
-from hydrarig.codec.derive import bits, check_room, derive_axes, histograms
-from hydrarig.codec.profile import Floats
-from hydrarig.codec.quantiser import Chunks, Quantiser
-from hydrarig.codec.report import Journal
-from hydrarig.codec.settings import FitSettings
-from hydrarig.codec.spelling import column_order
-from hydrarig.codec.trie import build_trie
-from hydrarig.codec.vocabulary import Vocabulary, digit_count
+from hydrarig.codec.quantise.axes import DIGITS, EMPTY, NEAREST, WIDEST, Axes
+from hydrarig.codec.quantise.derive import bits, derive_axes, histograms
+from hydrarig.codec.quantise.quantiser import Quantiser
+from hydrarig.codec.report import FitLog
+from hydrarig.codec.schemes.search.beam import LEVELS, UNIT, Codebook, build_codebook, search
+from hydrarig.codec.schemes.shared import merges
+from hydrarig.codec.schemes.shared.quantised import Parts
+from hydrarig.codec.schemes.shared.vocabulary import Vocabulary, check_room, digit_count
+from hydrarig.codec.settings import MAX_LOOKAHEAD, FitSettings
 
 String = tuple[int, ...]
 
 ROUNDS = 20
 USES_PER_ROUND = 16  # of each token, on average
 TRIAL_SHARE = 0.45  # new tokens tried in a round, as a share of the vocabulary
-MEMORY = 0.8  # how much of a token's record carries over to the next round
+DECAY = 0.8  # how much of a token's utility carries over to the next round
 LONGEST_EXTENSION = 12
 JITTER = 0.15
-ERROR_WEIGHT = 16.0  # out of UNIT: enough to prefer the closer of two paths that are as short
-# At 1, no branch that could enter the beam is cut. Below it, the search is faster.
-OPTIMISM = 0.7
 # A second-order column gets LEVEL_BITS / (its bits a cell) grid points across its tolerance band.
 LEVEL_BITS, MOST_LEVELS = 8.0, 4.5
 TRIAL_FRAMES = 6000
@@ -50,55 +44,11 @@ def _vocabulary(strings: list[String], digits: int) -> Vocabulary:
     return Vocabulary(starts, nowhere, nowhere, values, np.zeros((0, 3), np.int32))
 
 
-def _book(vocabulary: Vocabulary, uses: Floats | None = None) -> Book:
-    """A value costs minus the log of its share of the cells in the tokens, weighted by `uses`."""
-    radius = int(np.abs(vocabulary.values).max()) + 1
-    weights = None if uses is None else uses[vocabulary.owners]
-    counts = np.bincount(vocabulary.values + radius, weights, 2 * radius + 1) + 0.5
-    base = np.log(max(len(vocabulary), 64))
-    costs = np.rint(UNIT * np.log(counts.sum() / counts) / base).astype(np.int32)
-    costs[[0, -1]] += UNIT
-    trie, _ = build_trie(vocabulary.starts, vocabulary.values)
-    nodes = np.pad(trie, ((0, 0), (0, 1))).view(beam.NODE).ravel()
-    beam.fill_gains(nodes, (costs * OPTIMISM).astype(np.int32))
-    return Book(nodes, costs, vocabulary.starts, vocabulary.values)
-
-
-def _search(
-    quantiser: Quantiser,
-    book: Book,
-    chunks: Chunks,
-    order: NDArray[np.intp],
-    width: int,
-    worth: Floats | None = None,
-    first_row: int = 0,
-) -> tuple[Ints, Ints, Floats]:
-    if (size := chunks.actions.shape[1] * len(order)) > beam.MAX_CELLS:
-        raise ValueError(f"a chunk has {size} cells; search takes at most {beam.MAX_CELLS}")
-    cells, targets = quantiser.quantise(chunks, first_row)
-    start, speed = quantiser.start(chunks.previous, chunks.velocity)
-    axes, worth = quantiser.axes_for(chunks.active), np.zeros(0) if worth is None else worth
-    grid = beam.search(targets, cells, start, speed, axes, order, book, width, ERROR_WEIGHT, worth)
-    return grid, cells, targets
-
-
-class Parser:
-    """Turns chunks into a grid of tokens, with their cells and true positions."""
-
-    def __init__(self, quantiser: Quantiser, vocabulary: Vocabulary, settings: FitSettings) -> None:
-        self.quantiser, self.settings, self.book = quantiser, settings, _book(vocabulary)
-
-    def __call__(self, chunks: Chunks, first_row: int) -> tuple[Ints, Ints, Floats]:
-        order = column_order(self.quantiser.axes_for(chunks.active), self.settings)
-        width = self.settings.beam or min(max(100 // len(order), 2), 16)
-        return _search(self.quantiser, self.book, chunks, order, width, first_row=first_row)
-
-
 def _atoms(radius: int) -> list[String]:
     return [(value,) for value in range(-radius, radius + 1)]
 
 
-def _share_atoms(axes: Axes, radius: int, widen: NDArray[np.bool_]) -> None:
+def _share_atoms(axes: Axes, radius: int, widen: Flags) -> None:
     """Number the atoms -radius..radius, and give the axes in `widen` all of them."""
     axes.low[widen], axes.high[widen] = -radius, radius
     axes.first, axes.atoms = axes.low + radius, axes.high - axes.low + 1
@@ -108,7 +58,7 @@ def _path_bits(corpus: Corpus, axes: Axes, sample: list[Chunks]) -> Floats:
     """The entropy of each free column's cheapest paths, in bits a cell."""
     counts = histograms(corpus, axes, sample)
     seen = np.flatnonzero(counts[axes.free].sum(axis=0)) - WIDEST
-    radius = min(int(np.abs(seen).max(initial=0)) + beam.LEVELS, TRIAL_RADIUS)
+    radius = min(int(np.abs(seen).max(initial=0)) + LEVELS, TRIAL_RADIUS)
     axes = axes.copy()
     _share_atoms(axes, radius, axes.free)
     quantiser, atoms = Quantiser(corpus.columns, axes), _vocabulary(_atoms(radius), 0)
@@ -116,10 +66,10 @@ def _path_bits(corpus: Corpus, axes: Axes, sample: list[Chunks]) -> Floats:
     within = slice(WIDEST - radius, WIDEST + radius + 1)
     for column in np.flatnonzero(axes.free):
         for _ in range(2):
-            book = _book(atoms, counts[column, within].astype(float) ** 1.5)
+            codebook = build_codebook(atoms, counts[column, within].astype(float) ** 1.5)
             counts[column] = 0
             for chunks in (chunks for chunks, active in blocks if active[column]):
-                cells = _search(quantiser, book, chunks, np.array([column]), 1)[1][..., column]
+                cells = search(quantiser, codebook, chunks, np.array([column]), 1)[1][..., column]
                 spots = np.clip(cells.ravel(), -WIDEST, WIDEST) + WIDEST
                 counts[column] += np.bincount(spots, minlength=counts.shape[1])
     return bits(counts)
@@ -127,23 +77,21 @@ def _path_bits(corpus: Corpus, axes: Axes, sample: list[Chunks]) -> Floats:
 
 def _choose_axes(corpus: Corpus, settings: FitSettings) -> tuple[Axes, int]:
     """Each free column's order and step, and the radius of the atoms."""
-    axes, sample = derive_axes(corpus, settings)
+    axes, sample = derive_axes(corpus, settings, NEAREST)
     free, given = axes.free, ~axes.free | (settings.order is not None)
     for part, _, places in corpus.columns.parts:
         given[places] |= part.order is not None
     axes.up[free] = axes.down[free] = axes.up[free] / 2
-    trial, orders = (
-        list(corpus.sample(settings.horizon, min(TRIAL_FRAMES, settings.fit_actions))),
-        axes.order.copy(),
-    )
+    trial = list(corpus.sample(settings.horizon, min(TRIAL_FRAMES, settings.fit_actions)))
+    orders = axes.order.copy()
     costs = np.empty((3, len(axes)))
     for order in range(3):
         axes.order = np.where(given, orders, order)
         costs[order] = _path_bits(corpus, axes, trial)
-    # Near a tie, the first order is the safest.
+    # Small penalties settle near ties in favour of first order.
     cheapest = (costs + np.array([[0.3], [0.0], [0.01]])).argmin(axis=0)
     axes.order = np.where(given, orders, cheapest)
-    # The smoother a column, the longer it can hold one speed, if the grid has that speed.
+    # A finer grid lets a smooth column keep one velocity for longer, which gives runs of zeros.
     smooth = free & (axes.order == 2)
     levels = np.clip(LEVEL_BITS / np.maximum(costs[2], 0.1), 2, MOST_LEVELS)
     axes.up[smooth] = axes.down[smooth] = (axes.up * 2 / levels)[smooth]
@@ -154,15 +102,9 @@ def _choose_axes(corpus: Corpus, settings: FitSettings) -> tuple[Axes, int]:
     axes.high[derived] = axes.floor[derived] > -np.inf
     axes.low[derived] = -axes.high[derived] * axes.order[derived]
     least = max(-int(axes.low.min()), int(axes.high.max()), 1)
-    check_room(
-        settings,
-        2 * max(least, len(axes)) + 1 + DIGITS * (axes.overflow == ESCAPE).any(),
-        len(axes),
-    )
+    check_room(settings.vocab_size, 2 * max(least, len(axes)) + 1 + digit_count(axes), len(axes))
     beyond = (counts[:WIDEST] + counts[:WIDEST:-1]).cumsum()
-    radius = int(
-        max(least, min(int(np.count_nonzero(beyond)), (settings.vocab_size - DIGITS) // 8))
-    )
+    radius = max(least, min(int(np.count_nonzero(beyond)), (settings.vocab_size - DIGITS) // 8))
     _share_atoms(axes, radius, ranged)
     return axes, radius
 
@@ -171,37 +113,36 @@ def _jittered(
     corpus: Corpus, axes: Axes, settings: FitSettings, frames: int, seed: int
 ) -> Iterator[Chunks]:
     """About `frames` of windows, each stretched a little so that none is ever seen twice."""
-    stretchy = np.zeros(corpus.columns.width, bool)
+    scalable = np.zeros(corpus.columns.width, bool)
     for part, columns, places in corpus.columns.parts:
         if not part.rotates and part.input_order == 0:
-            stretchy[columns] = axes.free[places] & (axes.order[places] > 0)
+            scalable[columns] = axes.free[places] & (axes.order[places] > 0)
     rng, horizon = np.random.default_rng(seed), settings.horizon
     available = corpus.window_count(horizon, frames) * horizon
     for _ in range(min(max(1, round(frames / available)), 4)):
         for chunks in corpus.sample(horizon, frames, int(rng.integers(1 << 31))):
             gain = np.exp(rng.normal(0, JITTER, chunks.previous.shape))
             start = chunks.previous[:, None]
-            actions = np.where(
-                stretchy, start + (chunks.actions - start) * gain[:, None], chunks.actions
-            )
-            velocity = np.where(stretchy, chunks.velocity * gain, chunks.velocity)
+            stretched = start + (chunks.actions - start) * gain[:, None]
+            actions = np.where(scalable, stretched, chunks.actions)
+            velocity = np.where(scalable, chunks.velocity * gain, chunks.velocity)
             yield Chunks(actions, chunks.previous, velocity, chunks.active)
 
 
-def _extensions(book: Book, grid: Ints, values: Ints, longest: int) -> Iterator[String]:
+def _extensions(codebook: Codebook, grid: Ints, values: Ints, longest: int) -> Iterator[String]:
     """Tokens in `grid` followed by their next few `values`, those that cover most cost first."""
-    radius = len(book.costs) // 2
+    radius = len(codebook.costs) // 2
     begin = np.flatnonzero(grid >= 0)
     kind, gain = grid[begin].astype(np.int64), np.zeros(len(begin))
-    end = begin + np.diff(book.starts)[kind]
+    end = begin + np.diff(codebook.starts)[kind]
     found = []
     for _ in range(LONGEST_EXTENSION):
         value = values[end].astype(np.int64)
         fits = (np.abs(value) < radius) & (end - begin < longest)
         begin, end, kind, value = begin[fits], end[fits] + 1, kind[fits], value[fits]
-        gain = gain[fits] + book.costs[value + radius] + UNIT // 2 * (values[end] == GAP)
+        gain = gain[fits] + codebook.costs[value + radius] + UNIT // 2 * (values[end] == GAP)
         _, first, kind, count = np.unique(kind * 2 * radius + value + radius, True, True, True)
-        # The first occurrence of each proves nothing, as it is what suggested the string.
+        # Discount one occurrence: every candidate has it, so it is no evidence of reuse.
         total = np.bincount(kind, gain, len(count)) * (1 - 1 / count)
         found.append(np.stack([total, begin[first], end[first]])[:, count > 1])
         again = count[kind] > 1
@@ -214,66 +155,64 @@ def _extensions(book: Book, grid: Ints, values: Ints, longest: int) -> Iterator[
             yield tuple(values[begins[index] : ends[index]].tolist())
 
 
-def fit(corpus: Corpus, settings: FitSettings, journal: Journal) -> tuple[Quantiser, Vocabulary]:
-    with journal.phase("profile"):
+def train(corpus: Corpus, settings: FitSettings, log: FitLog) -> Parts:
+    with log.phase("profile"):
         axes, radius = _choose_axes(corpus, settings)
     quantiser, budget = Quantiser(corpus.columns, axes), settings.vocab_size - digit_count(axes)
     window = min(settings.horizon, int(corpus.lengths.max())) * len(axes) + 1
-    longest = settings.reach * len(axes)
+    longest = (settings.lookahead or MAX_LOOKAHEAD) * len(axes)
     most = max(1, min(settings.fit_actions, settings.max_cell_bytes // (8 * len(axes))))
 
     def parse(
-        book: Book, frames: int, seed: int, worth: Floats | None = None
+        codebook: Codebook, frames: int, seed: int, utility: Floats | None = None
     ) -> tuple[Ints, Ints, float]:
         """Flat tokens and values, each window followed by a gap; and the tokens per action."""
-        grids, paths, seen = [], [], 0
+        grids, paths, seen, width = [], [], 0, 1 if utility is None else 2
         for chunks in _jittered(corpus, axes, settings, min(frames, most), seed):
-            order = column_order(quantiser.axes_for(chunks.active), settings)
-            grid, cells, _ = _search(
-                quantiser, book, chunks, order, 1 if worth is None else 2, worth
-            )
+            order = np.flatnonzero(quantiser.axes_for(chunks.active)["active"]).copy()
+            grid, cells, _ = search(quantiser, codebook, chunks, order, width, utility)
             pad = ((0, 0), (0, window - grid.shape[1]))
             grids.append(np.pad(grid, pad, constant_values=EMPTY).ravel())
             path = cells[..., order].reshape(grid.shape)
             paths.append(np.pad(path, pad, constant_values=GAP).ravel())
             seen += cells.shape[0] * cells.shape[1]
             if seed == 1:
-                journal.count_frames(cells)
+                log.count_frames(cells)
         tokens = np.concatenate(grids)
         return tokens, np.concatenate(paths), int(np.count_nonzero(tokens >= 0)) / seen
 
     strings = _atoms(radius)
     atoms, vocabulary = len(strings), _vocabulary(strings, 0)
-    with journal.phase("linear"):
+    with log.phase("linear"):
         uses = 1e4 / (1.0 + np.abs(vocabulary.values)) ** 2
-        tokens, _, before = parse(_book(vocabulary, uses), TRIAL_FRAMES, 0)
+        tokens, _, before = parse(build_codebook(vocabulary, uses), TRIAL_FRAMES, 0)
         uses = np.bincount(tokens[tokens >= 0], minlength=atoms).astype(float)
-        tokens = parse(_book(vocabulary, uses), 150 * budget // len(axes), 1)[0]
+        tokens = parse(build_codebook(vocabulary, uses), 150 * budget // len(axes), 1)[0]
         table = merges.token_table(np.zeros(atoms, np.int32), 1, budget)
         rules = merges.learn(tokens, table, atoms, merges.Shape(merges.LINEAR, window, 1, longest))
         for first, second, _ in rules.tolist():
             strings.append(strings[first] + strings[second])
-        rate = parse(_book(_vocabulary(strings, 0)), TRIAL_FRAMES, 0)[2]
-    journal.stage("linear", len(rules), before, rate)
+        rate = parse(build_codebook(_vocabulary(strings, 0)), TRIAL_FRAMES, 0)[2]
+    log.stage("linear", len(rules), before, rate)
 
-    before, record = rate, np.zeros((len(strings), 2))  # worth, and the rounds it was earned in
-    with journal.phase("search"):
+    before, record = rate, np.zeros((len(strings), 2))  # decayed sums of utility and of rounds
+    with log.phase("search"):
         for left in reversed(range(ROUNDS)):
-            book, worth = _book(_vocabulary(strings, 0)), np.zeros(len(strings))
+            codebook, utility = build_codebook(_vocabulary(strings, 0)), np.zeros(len(strings))
             frames = int(USES_PER_ROUND * budget / rate) + 1
-            tokens, values, rate = parse(book, frames, 2 + left, worth)
-            record = MEMORY * record + np.stack([worth, np.ones(len(worth))], axis=1)
-            merit = np.where(np.arange(len(strings)) < atoms, np.inf, record[:, 0] / record[:, 1])
-            kept = np.sort(np.argsort(-merit, kind="stable")[:budget])
+            tokens, values, rate = parse(codebook, frames, 2 + left, utility)
+            record = DECAY * record + np.stack([utility, np.ones(len(utility))], axis=1)
+            mean = np.where(np.arange(len(strings)) < atoms, np.inf, record[:, 0] / record[:, 1])
+            kept = np.sort(np.argsort(-mean, kind="stable")[:budget])
             wanted = budget + int(TRIAL_SHARE * budget * min(1, 2 * left / ROUNDS))
             known, strings = set(strings), [strings[index] for index in kept]
-            for string in _extensions(book, tokens, values, longest) if left else ():
+            for string in _extensions(codebook, tokens, values, longest) if left else ():
                 if len(strings) >= wanted:
                     break
                 if string not in known:
                     known.add(string)
                     strings.append(string)
             record = np.pad(record[kept], ((0, len(strings) - len(kept)), (0, 0)))
-    journal.stage("search", len(strings) - atoms, before, rate)
-    journal.tokens_per_action = rate
+    log.stage("search", len(strings) - atoms, before, rate)
+    log.tokens_per_action = rate
     return quantiser, _vocabulary(strings, digit_count(axes))

@@ -1,13 +1,11 @@
 """Constrains Hugging Face `generate` to legal action streams, without importing torch."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from hydrarig.codec.arms import TwoArmCodec
+from hydrarig.codec.arrays import Longs
+from hydrarig.codec.bimanual import TwoArmCodec
 from hydrarig.codec.codec import ActionCodec
 
 
@@ -47,7 +45,7 @@ class ActionLogitsProcessor:
             raise ValueError(
                 f"the model has {scores.shape[1]} ids, too few for action ids up to {last - 1}"
             )
-        tokens = self._own(np.array(input_ids[:, self.prompt_length :].tolist(), np.int64))
+        tokens = self._codec_ids(np.array(input_ids[:, self.prompt_length :].tolist(), np.int64))
         ended = np.count_nonzero(tokens < 0, axis=1) > 0
         stream = self._advance(tokens)
         legal = stream.mask()
@@ -61,25 +59,25 @@ class ActionLogitsProcessor:
 
     def rows(self, sequences: Any) -> list[list[int]]:
         """The codec's ids in each of the `sequences` that `generate` returned, for `decode`."""
-        tokens = self._own(np.array(sequences[:, self.prompt_length :].tolist(), np.int64))
+        tokens = self._codec_ids(np.array(sequences[:, self.prompt_length :].tolist(), np.int64))
         return [row[row >= 0].tolist() for row in tokens]
 
-    def _own(self, generated: NDArray[np.int64]) -> NDArray[np.int64]:
+    def _codec_ids(self, generated: Longs) -> Longs:
         """Codec ids, and -1 from the first other token on."""
         tokens = generated - self.offset
         foreign = (tokens < 0) | (tokens >= self.codec.vocab_size)
         return np.where(np.logical_or.accumulate(foreign, axis=1), -1, tokens)
 
-    def _advance(self, tokens: NDArray[np.int64]) -> Any:
+    def _advance(self, tokens: Longs) -> Any:
         parents = [self._rows.get(row[:-1].tobytes(), -1) for row in tokens]
         if tokens.shape[1] and min(parents) >= 0:
             self._stream.reorder(parents)
-            # With fewer legal tokens than beams, the spare beams hold banned ones and never win.
+            # If beams outnumber legal tokens, some took a banned one; they score -inf, so skip it.
             newest = tokens[:, -1]
             self._stream.push(np.where(self._legal[parents, newest], newest, -1))
         else:
             width = len(self.stream_options.get("active") or range(self.codec.width))
-            # Legality does not depend on the preceding action, and ones suit any rotation.
+            # Legality does not depend on the preceding action, and ones are a valid rotation.
             self._stream = self.codec.stream(np.ones((len(tokens), width)), **self.stream_options)
             self._stream.extend([row[row >= 0] for row in tokens])
         self._rows = {row.tobytes(): index for index, row in enumerate(tokens)}

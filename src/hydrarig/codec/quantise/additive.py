@@ -1,13 +1,11 @@
 """The closed-loop quantiser for independent scalar columns, and its inverse."""
 
-from __future__ import annotations
-
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from hydrarig.codec.axes import ESCAPE, LITERAL, MAX_CARRY, REFUSE, SMOOTH, Axes, Ints
-from hydrarig.codec.profile import Floats
+from hydrarig.codec.arrays import Floats, Ints
+from hydrarig.codec.quantise.axes import ESCAPE, LITERAL, MAX_CARRY, REFUSE, SMOOTH, Axes
 
 
 @njit(cache=True, error_model="numpy")
@@ -79,7 +77,7 @@ def quantise(targets: Floats, start: Floats, speed: Floats, axes: Axes, cells: I
 def integrate(
     cells: Floats, written: NDArray[np.uint8], start: Floats, speed: Floats, axes: Axes
 ) -> Floats:
-    """Positions [B, T, C]. `written` is 1 for a cell and 2 for a literal; the rest hold course."""
+    """Positions [B, T, C]. `written` is 1 for a cell, 2 for a literal, and else open."""
     rows, horizon, width = cells.shape
     positions = np.zeros((rows, horizon, width))
     for row in range(rows):

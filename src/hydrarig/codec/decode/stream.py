@@ -1,25 +1,27 @@
 """A batch of chunks that are being written token by token."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hydrarig.codec import grammar
-from hydrarig.codec.grammar import CURSOR, OPEN, PENDING, UNUSED, Flags, Grammar, Longs
-from hydrarig.codec.profile import Floats
-from hydrarig.codec.quantiser import Active, Quantiser
+from hydrarig.codec.arrays import Flags, Floats, Longs
+from hydrarig.codec.columns import Active
+from hydrarig.codec.decode import grammar
+from hydrarig.codec.decode.grammar import CURSOR, OPEN, PENDING, UNUSED, Grammar
+from hydrarig.codec.quantise.quantiser import Quantiser
 
 Rows = Sequence[Sequence[int]]
 
 
-def token_ids(tokens: ArrayLike) -> Longs:
+def token_ids(tokens: ArrayLike, rows: int | None = None) -> Longs:
     ids = np.asarray(tokens)
     if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
         raise ValueError(f"tokens must be a list of integer ids, got {ids.dtype} {list(ids.shape)}")
+    if rows is not None and len(ids) != rows:
+        raise ValueError(f"got {len(ids)} tokens for {rows} rows")
     return ids.astype(np.int64)
 
 
@@ -30,8 +32,10 @@ def flatten(rows: Rows, vocab_size: int) -> tuple[Longs, Longs]:
     except TypeError as error:
         raise ValueError("rows must hold one list of token ids for each chunk") from error
     tokens = token_ids(list(chain.from_iterable(rows)))
-    if (strays := tokens[(tokens < 0) | (tokens >= vocab_size)]).size:
-        raise ValueError(f"illegal token {strays[0]}: the vocabulary has ids 0 to {vocab_size - 1}")
+    if (unknown := tokens[(tokens < 0) | (tokens >= vocab_size)]).size:
+        raise ValueError(
+            f"illegal token {unknown[0]}: the vocabulary has ids 0 to {vocab_size - 1}"
+        )
     return tokens, ends
 
 
@@ -51,40 +55,35 @@ class Stream:
             raise ValueError(f"horizon must be at least 1, got {horizon}")
         self.horizon = horizon
         self._quantiser, self._grammar, self._tables = quantiser, rules, tuple(rules)
-        self._previous, self._velocity, self._active = (
-            previous.copy(),
-            velocity.copy(),
-            list(active),
-        )
+        self._previous, self._velocity = previous.copy(), velocity.copy()
+        self._active = list(active)
         rows, columns, self._width = len(previous), len(rules.axes), rules.fits.shape[1]
-        sheet = np.zeros((horizon, self._width), np.uint8)
-        sheet[:, :columns][:, ~rules.axes["active"]] = UNUSED
-        sheet[-1, columns:] = UNUSED
-        self._sheets = np.repeat(sheet.reshape(1, -1), rows, axis=0)
+        status = np.zeros((horizon, self._width), np.uint8)
+        status[:, :columns][:, ~rules.axes["active"]] = UNUSED
+        status[-1, columns:] = UNUSED
+        self._statuses = np.repeat(status.reshape(1, -1), rows, axis=0)
         self._cells = np.zeros((rows, horizon, columns))
         self._states = np.zeros((rows, 3), np.int64)
-        self._states[:, CURSOR] = sheet.argmin()
+        self._states[:, CURSOR] = status.argmin()
 
     def mask(self) -> Flags:
         """The tokens that may come next, [B, V]; none once a row is done."""
-        return grammar.mask(self._tables, self._sheets, self._states)
+        return grammar.mask(self._tables, self._statuses, self._states)
 
     def push(self, tokens: ArrayLike) -> None:
         """Append one token to each row; -1 skips a row."""
-        ids = token_ids(tokens)
-        if len(ids) != len(self._sheets):
-            raise ValueError(f"got {len(ids)} tokens for {len(self._sheets)} rows")
+        ids = token_ids(tokens, len(self._statuses))
         self.write(ids, np.arange(1, len(ids) + 1))
 
     def extend(self, rows: Rows) -> None:
         """Append any number of tokens to each row."""
-        if len(rows) != len(self._sheets):
-            raise ValueError(f"got {len(rows)} token rows for {len(self._sheets)} chunks")
+        if len(rows) != len(self._statuses):
+            raise ValueError(f"got {len(rows)} token rows for {len(self._statuses)} chunks")
         self.write(*flatten(rows, len(self._grammar.sizes)))
 
     def write(self, tokens: Longs, ends: Longs) -> None:
         """As `extend`, for rows that are already flattened."""
-        bad = grammar.push(self._tables, tokens, ends, self._sheets, self._states, self._cells)
+        bad = grammar.push(self._tables, tokens, ends, self._statuses, self._states, self._cells)
         if bad < 0:
             return
         row = int(np.searchsorted(ends, bad, side="right"))
@@ -98,17 +97,17 @@ class Stream:
 
     def reorder(self, rows: ArrayLike) -> None:
         """Keep the given rows, in that order and with repeats, as a beam search does."""
-        for name in ("_sheets", "_cells", "_states", "_previous", "_velocity"):
+        for name in ("_statuses", "_cells", "_states", "_previous", "_velocity"):
             setattr(self, name, getattr(self, name)[np.asarray(rows)])
 
     @property
     def done(self) -> Flags:
-        return self._states[:, CURSOR] == self._sheets.shape[1]
+        return self._states[:, CURSOR] == self._statuses.shape[1]
 
     @property
     def can_stop(self) -> Flags:
         """Whether each row decodes as it is. Only a sparse stream may stop before it is done."""
-        if not self._grammar.sparse:
+        if not self._grammar.may_stop:
             return self.done
         stated = self._written[:, 0, self._grammar.axes["order"] == 0] != OPEN
         return stated.all(axis=1) & (self._states[:, PENDING] == 0)
@@ -148,20 +147,19 @@ class Stream:
 
     @property
     def _written(self) -> NDArray[np.uint8]:
-        sheets = self._sheets.reshape(len(self._sheets), self.horizon, self._width)
-        return np.ascontiguousarray(sheets[..., : self._cells.shape[2]])
+        statuses = self._statuses.reshape(len(self._statuses), self.horizon, self._width)
+        return np.ascontiguousarray(statuses[..., : self._cells.shape[2]])
 
     def _actions(self) -> Floats:
-        return self._quantiser.reconstruct(
-            self._cells, self._written, self._previous, self._velocity
-        )
+        boundary = self._previous, self._velocity
+        return self._quantiser.reconstruct(self._cells, self._written, *boundary)
 
     def _known(self) -> Longs:
         known = np.logical_and.accumulate(self._written != OPEN, axis=1).sum(axis=1)
         for part, _, places in self._quantiser.columns.parts:
             if part.rotates:
                 known[:, places] = known[:, places].min(axis=1, keepdims=True)
-        return self._quantiser.per_action_column(known)
+        return self._quantiser.columns.per_action_column(known)
 
     def _latest(self) -> tuple[Floats, Floats]:
         """Each column's last two final actions."""
@@ -169,3 +167,15 @@ class Stream:
         known = self._known()[:, None]
         before = np.take_along_axis(path, np.maximum(known - 1, 0), axis=1)
         return before[:, 0], np.take_along_axis(path, known, axis=1)[:, 0]
+
+
+def final_actions(stream: Any) -> Floats:
+    """The chunks [B, T, D] of a stream whose rows must all be complete."""
+    if not stream.can_stop.all():
+        row = int(stream.can_stop.argmin())
+        frame, column = stream.cursor[row]
+        raise ValueError(
+            f"illegal token stream: row {row} is incomplete, ending at frame {frame}, "
+            f"column {column} of {stream.horizon} frames"
+        )
+    return stream.actions()

@@ -1,16 +1,13 @@
 """An axis is the grid of one cell column: cell i stands for i steps up, or down, from zero."""
 
-from __future__ import annotations
-
 from typing import get_args
 
 import numpy as np
-from numpy.typing import NDArray
 
-from hydrarig.codec.profile import Component, Floats, Overflow, Selection, per_column
+from hydrarig.codec.arrays import Floats, per_column
+from hydrarig.codec.profile import Component, Overflow, Selection
 
 Axes = np.recarray
-Ints = NDArray[np.int32]
 
 AXIS = np.dtype(
     [
@@ -38,8 +35,8 @@ AXIS = np.dtype(
 NEAREST, SMOOTH, MOMENTUM_LAZY = range(3)
 REFUSE, CLIP, ESCAPE = range(3)
 
-# A cell beyond low..high is spelled as up to CARRY_DIGITS hexadecimal digits and an atom. One
-# that no grid point can serve is LITERAL, and spelled as all the digits of its float64 position.
+# A cell beyond low..high is written as up to CARRY_DIGITS hexadecimal digits and an atom. One
+# that no grid point can serve is LITERAL, and written as all the digits of its float64 position.
 DIGITS = 16
 CARRY_DIGITS = 4
 LITERAL_DIGITS = 16
@@ -92,10 +89,8 @@ def _split(length: Floats, widest: Floats, safe: Floats) -> tuple[Floats, Floats
     count = np.ceil(length / widest - 1e-9)
     step = np.where(count > 0, np.minimum(length / np.maximum(count, 1), safe), safe)
     count = np.maximum(count, np.ceil(length / step - 0.25))
-    if count.max() > WIDEST:
-        raise ValueError(
-            f"limits span {count.max():.0f} steps; at most {WIDEST} a side can be coded"
-        )
+    if (most := count.max()) > WIDEST:
+        raise ValueError(f"limits span {most:.0f} steps; at most {WIDEST} a side can be coded")
     return count, step
 
 
@@ -122,12 +117,3 @@ def _bound_rotation(axes: Axes, component: Component) -> None:
     axes.low, axes.down = -axes.high, axes.up
     if order == 2 and axes.overflow[0] != ESCAPE:
         axes.ceiling = radius
-
-
-def number_atoms(axes: Axes, sparse: bool) -> None:
-    """Give each axis the next run of ids."""
-    axes.skips_zero = sparse & (axes.order > 0)
-    # An escape ends in an atom, so an axis that can escape needs one.
-    axes.high += axes.skips_zero & (axes.low == axes.high) & (axes.overflow == ESCAPE)
-    axes.atoms = axes.high - axes.low + 1 - axes.skips_zero
-    axes.first = np.cumsum(axes.atoms) - axes.atoms

@@ -1,30 +1,45 @@
-"""An optional search for a shorter `set_bpe` parse of the same cells."""
+"""Sets of cells, merged within frames and then across them; `repack` seeks a shorter parse."""
 
-from __future__ import annotations
+from functools import cached_property
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
-from hydrarig.codec.axes import EMPTY, ESCAPED, Axes, Ints
-from hydrarig.codec.vocabulary import Vocabulary
-
-Longs = NDArray[np.int64]
+from hydrarig.codec.arrays import Ints, Longs
+from hydrarig.codec.quantise.axes import EMPTY, ESCAPED
+from hydrarig.codec.schemes.shared.merged import MergedScheme, Stages
+from hydrarig.codec.schemes.shared.merges import SPATIAL, TEMPORAL
+from hydrarig.codec.settings import FitSettings
 
 BEAM = 4
 # Columns of a state. It has written the cells before CURSOR, and COVERED cells in all.
 COVERED, CURSOR, PARENT, TOKEN = range(4)
 
 
-def build_pieces(vocabulary: Vocabulary, axes: Axes) -> tuple[Longs, ...]:
-    """Tokens grouped by root atom and each group's start; each token's cells as (gap, atom)."""
-    atoms = (axes.first - axes.low)[vocabulary.columns] + vocabulary.values
-    places = vocabulary.frames * len(axes) + vocabulary.columns
-    gaps = places - places[vocabulary.starts[vocabulary.owners]]
-    roots = atoms[vocabulary.starts[: vocabulary.first_digit]]
-    groups = np.r_[0, np.bincount(roots).cumsum()]
-    pieces = np.argsort(roots, kind="stable"), groups, vocabulary.starts, gaps, atoms
-    return tuple(array.astype(np.int64) for array in pieces)
+class SetBpe(MergedScheme):
+    linear, options = False, ("spatial_size", "repack")
+
+    @staticmethod
+    def stages(settings: FitSettings) -> Stages:
+        spatial = settings.spatial_size or settings.vocab_size // 2
+        return [("spatial", SPATIAL, spatial), ("temporal", TEMPORAL, settings.vocab_size)]
+
+    def _merge(self, grid: Ints, width: int) -> None:
+        atoms = grid.copy() if self.settings.repack else grid
+        super()._merge(grid, width)
+        if self.settings.repack:
+            repack(atoms, grid, *self._pieces)
+
+    @cached_property
+    def _pieces(self) -> tuple[Longs, ...]:
+        """Tokens grouped by root atom and each group's start; each token's cells as (gap, atom)."""
+        vocabulary, axes = self.vocabulary, self.quantiser.axes
+        atoms, places = vocabulary.atoms(axes), vocabulary.frames * len(axes) + vocabulary.columns
+        gaps = places - places[vocabulary.starts[vocabulary.owners]]
+        roots = atoms[vocabulary.starts[: vocabulary.first_digit]]
+        groups = np.r_[0, np.bincount(roots).cumsum()]
+        pieces = np.argsort(roots, kind="stable"), groups, vocabulary.starts, gaps, atoms
+        return tuple(array.astype(np.int64) for array in pieces)
 
 
 @njit(cache=True)

@@ -1,10 +1,9 @@
 """A trie of token strings, in one array."""
 
-from __future__ import annotations
-
 import numpy as np
 
-from hydrarig.codec.axes import EMPTY, Ints
+from hydrarig.codec.arrays import Ints
+from hydrarig.codec.quantise.axes import EMPTY
 
 # Columns of a node. Its child for the symbol s, from LOW to HIGH, is node BASE + s.
 NODE_FIELDS = ("base", "low", "high", "token")

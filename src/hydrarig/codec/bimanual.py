@@ -14,22 +14,22 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hydrarig.codec import storage
+from hydrarig.codec.arrays import Flags, Floats, Longs, finite
 from hydrarig.codec.codec import ActionCodec
 from hydrarig.codec.corpus import check_episodes
-from hydrarig.codec.grammar import Flags, Longs
-from hydrarig.codec.profile import Floats, check_choice
-from hydrarig.codec.quantiser import finite
-from hydrarig.codec.stream import Rows, Stream, flatten, token_ids
+from hydrarig.codec.decode.stream import Rows, Stream, final_actions, flatten, token_ids
+from hydrarig.codec.profile import check_choice
+from hydrarig.codec.settings import check_arms
 
 
-def _apart(name: str, values: ArrayLike | None, axes: tuple[str, ...], width: int) -> Any:
+def _to_rows(name: str, values: ArrayLike | None, axes: tuple[str, ...], width: int) -> Any:
     """[B, ..., 2 D] to [2 B, ..., D], left arms first."""
     if values is None:
         return None
     return np.concatenate(np.split(finite(name, values, axes, width), 2, axis=-1))
 
 
-def _together(values: NDArray) -> NDArray:
+def _to_columns(values: NDArray) -> NDArray:
     return np.concatenate(np.split(values, 2), axis=-1)
 
 
@@ -55,11 +55,9 @@ class TwoArmStream:
         return self._arms.mask()[self.turn]
 
     def push(self, tokens: ArrayLike) -> None:
-        ids, turn = token_ids(tokens), self.turn
-        if len(ids) != len(turn):
-            raise ValueError(f"got {len(ids)} tokens for {len(turn)} rows")
+        turn = self.turn
         both = np.full(2 * len(turn), -1)
-        both[turn] = ids
+        both[turn] = token_ids(tokens, len(turn))
         self._arms.push(both)
 
     def extend(self, rows: Rows) -> None:
@@ -88,26 +86,25 @@ class TwoArmStream:
 
     @property
     def known(self) -> Longs:
-        return _together(self._arms.known)
+        return _to_columns(self._arms.known)
 
     @property
     def position(self) -> Floats:
-        return _together(self._arms.position)
+        return _to_columns(self._arms.position)
 
     @property
     def velocity(self) -> Floats:
-        return _together(self._arms.velocity)
+        return _to_columns(self._arms.velocity)
 
     def actions(self) -> Floats:
-        return _together(self._arms.actions())
+        return _to_columns(self._arms.actions())
 
 
 class TwoArmCodec:
     """As `ActionCodec`, for actions twice as wide as those of `arm`."""
 
     def __init__(self, arm: ActionCodec) -> None:
-        if arm.settings.sparse:
-            raise ValueError("two arms need a dense scheme: a sparse stream never ends its turn")
+        check_arms(2, arm.scheme)
         self.arm, self.width = arm, 2 * arm.width
         self.scheme, self.horizon, self.vocab_size = arm.scheme, arm.horizon, arm.vocab_size
         self.report, self.fit_seconds = arm.report, arm.fit_seconds
@@ -145,12 +142,12 @@ class TwoArmCodec:
         *,
         velocity: ArrayLike | None = None,
     ) -> list[list[int]]:
-        actions = _apart("chunks", chunks, ("chunk", "step", "column"), self.width)
+        actions = _to_rows("chunks", chunks, ("chunk", "step", "column"), self.width)
         before, speed = self._boundary(previous, velocity)
         rows = self.arm.encode(actions, before, velocity=speed)
         tokens, ends = flatten(rows, self.vocab_size)
         following = np.r_[0, ends[:-1]]
-        stream = self.stream(_together(actions[:, 0]), actions.shape[1])
+        stream = self.stream(_to_columns(actions[:, 0]), actions.shape[1])
         merged: list[list[int]] = [[] for _ in stream.done]
         while (live := ~stream.done).any():
             turn = stream.turn
@@ -170,23 +167,19 @@ class TwoArmCodec:
         velocity: ArrayLike | None = None,
     ) -> Floats:
         tokens, ends = flatten(rows, self.vocab_size)
+        tokenizer = self.arm.tokenizer
         if horizon is None and len(ends):
-            width = len(self.arm.quantiser.axes) + self.arm.settings.marks_frames
-            cells = int(self.arm.vocabulary.sizes[tokens[: ends[0]]].sum())
-            horizon = max(1, -(-cells // (2 * width)))
+            frames = tokenizer.horizon_of(tokens[: ends[0]], ends[:1], tokenizer.columns.everything)
+            horizon = frames and -(-frames // 2)
         if previous is None:
-            previous = np.tile(self.arm.quantiser.columns.rest, (len(ends), 2))
+            previous = np.tile(tokenizer.columns.rest, (len(ends), 2))
         stream = self.stream(previous, horizon, velocity=velocity)
         stream.extend(rows)
-        if not stream.done.all():
-            raise ValueError(f"illegal token stream: row {stream.done.argmin()} is incomplete")
-        return stream.actions()
+        return final_actions(stream)
 
     def _boundary(self, previous: ArrayLike | None, velocity: ArrayLike | None) -> tuple[Any, Any]:
-        axes = ("chunk", "column")
-        return _apart("previous", previous, axes, self.width), _apart(
-            "velocity", velocity, axes, self.width
-        )
+        shape = ("chunk", "column"), self.width
+        return _to_rows("previous", previous, *shape), _to_rows("velocity", velocity, *shape)
 
     def stream(
         self, previous: ArrayLike, horizon: int | None = None, *, velocity: ArrayLike | None = None
@@ -206,7 +199,7 @@ class TwoArmCodec:
 
     def velocity(self, earlier: ArrayLike, previous: ArrayLike) -> Floats | None:
         both = self.arm.velocity(*self._boundary(earlier, previous))
-        return None if both is None else _together(both)
+        return None if both is None else _to_columns(both)
 
     def gaps(self, decoded: ArrayLike, wanted: ArrayLike) -> Floats:
         return np.dstack([self.arm.gaps(*_halves([decoded, wanted], side)) for side in (0, 1)])
@@ -228,9 +221,7 @@ class TwoArmCodec:
             for side in (0, 1)
         )
         sums = {name: left[name] + right[name] for name in left}
-        means = {
-            name: sums[name] / 2 for name in ("vocabulary_use", "bits_per_token", "escape_share")
-        }
+        means = {key: sums[key] / 2 for key in ("vocabulary_use", "bits_per_token", "escape_share")}
         return {**sums, **means, "actions": left["actions"]}
 
 

@@ -1,0 +1,1 @@
+"""Tokens to actions: the grammar, streams, and constrained generation."""

@@ -1,0 +1,1 @@
+"""Actions to integer cells and back, within a tolerance."""

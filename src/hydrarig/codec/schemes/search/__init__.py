@@ -1,0 +1,3 @@
+from hydrarig.codec.schemes.search.scheme import Search
+
+__all__ = ["Search"]

@@ -1,0 +1,1 @@
+"""What the schemes that tokenise quantised cells have in common."""
