@@ -13,7 +13,7 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from hydrarig.engine.placement import available_cores
+from hydrarig.engine.execution.placement import available_cores
 
 SWEEP = ["-m", "codec=bpe,set_bpe,search", "schedule=off,fuse,all", "seed=0,1,2"]
 METRICS = ["success", "score", "tokens_per_action"]

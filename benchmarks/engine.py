@@ -18,7 +18,7 @@ import hydra
 from omegaconf import OmegaConf
 
 from hydrarig import Context
-from hydrarig.engine.attempt import Attempt
+from hydrarig.engine.store.attempt import Attempt
 from hydrarig.launch.compose import CONF, VERSION_BASE
 from hydrarig.launch.resolve import register_resolvers
 

@@ -1,6 +1,6 @@
-"""Times reports and plots, and simulates the coverage of the intervals.
+"""Times reports, and simulates the coverage of the intervals.
 
-python -m benchmarks.report [time] [plots] [coverage]
+python -m benchmarks.report [time] [coverage]
 """
 
 import resource
@@ -17,31 +17,12 @@ import numpy as np
 from benchmarks import report_lab
 from hydrarig import Context
 from hydrarig.engine.disk import digest_of, seal
-from hydrarig.engine.runs import metrics_of, open_runs, write_run
-from hydrarig.engine.store import PROVENANCE, outputs_in
+from hydrarig.engine.store.contents import PROVENANCE, outputs_in
+from hydrarig.engine.store.runs import metrics_of, open_runs, write_run
 from hydrarig.report import statistics
 from hydrarig.report.text import table
 
 TRIALS = 1000
-PLOT = """
-import sys, time
-from pathlib import Path
-from hydrarig.engine import curves, plots
-out, began = Path(sys.argv[1]), time.process_time()
-if sys.argv[2] == "hydrarig":
-    plots.draw_plots(out)
-else:
-    from matplotlib.figure import Figure
-    found = curves.read_curves(out / "metrics.jsonl")
-    for prefix in ("train", "eval"):
-        names = [name for name in found if name.startswith(prefix)]
-        figure = Figure(figsize=(4 * len(names), 2.6))
-        for name, axes in zip(names, figure.subplots(1, len(names), squeeze=False)[0]):
-            axes.plot(*found[name])
-            axes.set_title(name)
-        figure.savefig(out / f"{prefix}.png")
-print(time.process_time() - began)
-"""
 
 
 def hydrarig(*arguments: object) -> tuple[float, float]:
@@ -121,21 +102,6 @@ def time_reports(folder: Path) -> None:
     print("a finished sweep of 24 points, with its comparison:", *np.min(times, axis=0).round(2))
 
 
-def time_plots(folder: Path) -> None:
-    rows = []
-    for steps in (0, 1000, 10_000, 100_000):
-        (out := folder / f"plots{steps}").mkdir()
-        report_lab.fit(ctx := Context(out), "reach", "adam", 1, steps, "", 0)
-        ctx.close()
-        painters = ["hydrarig", "matplotlib"] if steps else ["hydrarig"]
-        times = [
-            [float(subprocess.check_output([sys.executable, "-c", PLOT, out, p])) for p in painters]
-            for _ in range(3)
-        ]
-        rows.append([steps, *np.min(times, axis=0).round(4).tolist(), ""][:3])
-    print(table(["steps", "CPU seconds", "with matplotlib"], rows))
-
-
 def coverage(folder: Path) -> None:
     """The share of intervals that hold the truth, beside that of a percentile bootstrap."""
     from scipy.stats import trim_mean
@@ -165,7 +131,7 @@ def coverage(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"time": time_reports, "plots": time_plots, "coverage": coverage}
+    parts = {"time": time_reports, "coverage": coverage}
     with tempfile.TemporaryDirectory() as scratch:
         for part in sys.argv[1:] or parts:
             parts[part](Path(scratch))

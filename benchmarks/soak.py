@@ -17,7 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hydrarig.engine.store import outputs_in
+from hydrarig.engine.store.contents import outputs_in
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples/probe"
 LONGEST_WINDOW = 2.0  # seconds; a calm run that had to compile says little about later ones

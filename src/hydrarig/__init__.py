@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hydrarig.engine.context import Context
-    from hydrarig.engine.runs import Run, open_run, open_runs
+    from hydrarig.engine.execution.context import Context
+    from hydrarig.engine.store.runs import Run, open_run, open_runs
 
 __all__ = ["Context", "Run", "open_run", "open_runs"]
 
@@ -14,5 +14,5 @@ def __getattr__(name: str) -> Any:
     # Lazy, so that the codec and the carriers import without the engine.
     if name not in __all__:
         raise AttributeError(f"module 'hydrarig' has no attribute {name!r}")
-    module = "context" if name == "Context" else "runs"
+    module = "execution.context" if name == "Context" else "store.runs"
     return getattr(import_module(f"hydrarig.engine.{module}"), name)

@@ -8,8 +8,8 @@ import pytest
 
 from hydrarig.engine.disk import seal
 from hydrarig.engine.errors import UserError
-from hydrarig.engine.ignored import git_ignored
-from hydrarig.engine.store import Store
+from hydrarig.engine.store.ignored import git_ignored
+from hydrarig.engine.store.results import Store
 from hydrarig.report.crate import METADATA
 from hydrarig.report.unpack import import_crate
 

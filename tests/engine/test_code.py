@@ -6,11 +6,11 @@ from importlib.util import spec_from_file_location
 
 import pytest
 
-from hydrarig.engine.build import arguments_for, build, locate
-from hydrarig.engine.code import CodeIndex
 from hydrarig.engine.errors import SettingError
-from hydrarig.engine.syntax import summarise_source
-from hydrarig.engine.typecheck import TypeChecker
+from hydrarig.engine.keys.code import CodeIndex
+from hydrarig.engine.keys.syntax import summarise_source
+from hydrarig.engine.params.build import arguments_for, build, locate
+from hydrarig.engine.params.typecheck import TypeChecker
 
 
 def test_the_closure_holds_what_python_imports(lab, monkeypatch):

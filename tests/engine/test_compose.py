@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from hydrarig.engine.errors import UserError
-from hydrarig.engine.plan import Unresolved, require_resolved
+from hydrarig.engine.plan.planner import Unresolved, require_resolved
 from hydrarig.launch.compose import CONF, VERSION_BASE, Composer, _merged, parse_flags
 from hydrarig.launch.overrides import parse_overrides
 from hydrarig.launch.resolve import register_resolvers, resolve

@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from hydrarig import Context
-from hydrarig.engine.attempt import Attempt
 from hydrarig.engine.errors import Stopped
-from hydrarig.engine.resume.blobs import BlobWriter
-from hydrarig.engine.resume.catalogue import Catalogue
-from hydrarig.engine.resume.decoding import Decoder
-from hydrarig.engine.resume.encoding import Encoder, Origin
-from hydrarig.engine.resume.generators import seed_globals
+from hydrarig.engine.execution.resume.blobs import BlobWriter
+from hydrarig.engine.execution.resume.catalogue import Catalogue
+from hydrarig.engine.execution.resume.decoding import Decoder
+from hydrarig.engine.execution.resume.encoding import Encoder, Origin
+from hydrarig.engine.execution.resume.generators import seed_globals
+from hydrarig.engine.store.attempt import Attempt
 
 
 class Crash(Exception):

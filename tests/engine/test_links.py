@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from hydrarig.engine import contents
-from hydrarig.engine.digests import inventory
 from hydrarig.engine.disk import read_sealed, remove_tree, seal
+from hydrarig.engine.keys.digests import inventory
 
 ODD = """
 import os, socket

@@ -4,8 +4,8 @@ import signal
 from collections import Counter
 from pathlib import Path
 
-from hydrarig.engine.attempt import Attempt
-from hydrarig.engine.store import Store
+from hydrarig.engine.store.attempt import Attempt
+from hydrarig.engine.store.results import Store
 
 
 def test_eight_overlapping_sweeps_compute_each_stage_once(lab):

@@ -11,11 +11,11 @@ import pytest
 import torch
 
 from hydrarig import Context
-from hydrarig.engine.attempt import Attempt
 from hydrarig.engine.disk import entries, remove_tree
 from hydrarig.engine.errors import Restart, Stopped
-from hydrarig.engine.resume.generators import seed_globals
-from hydrarig.engine.resume.scratch import activity
+from hydrarig.engine.execution.resume.generators import seed_globals
+from hydrarig.engine.execution.resume.scratch import activity
+from hydrarig.engine.store.attempt import Attempt
 from tests.engine import ingredients as pantry
 from tests.engine.ingredients import Ingredient, program
 
@@ -112,7 +112,9 @@ def contents(out):
 @pytest.fixture(autouse=True)
 def only_the_program_is_the_users(monkeypatch):
     """In a worker, the only modules that are no library's are the stage's own."""
-    monkeypatch.setattr("hydrarig.engine.resume.kind._is_own_file", lambda p: "generated" in p)
+    monkeypatch.setattr(
+        "hydrarig.engine.execution.resume.kind._is_own_file", lambda p: "generated" in p
+    )
     gc.freeze()  # as a worker's libraries are
     yield
     gc.unfreeze()

@@ -42,7 +42,7 @@ robot.reset(env.previous_action(), env.survey(SurveyLayout(), 24))
 while not env.done:
     state, reward, *_ = env.step(robot.act(state))
     total += reward
-assert not {"hydra", "omegaconf", "hydrarig.engine.store"} & sys.modules.keys()
+assert not {"hydra", "omegaconf", "hydrarig.engine.store.results"} & sys.modules.keys()
 print(total)
 """
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hydrarig.engine.errors import UserError
-from hydrarig.engine.placement import Placement
+from hydrarig.engine.execution.placement import Placement
 from hydrarig.launch.slurm.arrays import Element, pack, spans
 from hydrarig.launch.slurm.resources import Request, checked, seconds_in
 

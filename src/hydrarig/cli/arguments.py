@@ -4,8 +4,8 @@ import argparse
 from contextlib import suppress
 
 from hydrarig.engine.errors import UserError
-from hydrarig.engine.runs import Run, open_run, open_runs
-from hydrarig.engine.store import Store
+from hydrarig.engine.store.results import Store
+from hydrarig.engine.store.runs import Run, open_run, open_runs
 from hydrarig.report.selection import select
 
 

@@ -4,8 +4,8 @@ Checkpoints stay, so the command that submitted the jobs continues from them.
 """
 
 from hydrarig.cli.arguments import add_selection, verb_parser
-from hydrarig.engine.runs import open_runs
-from hydrarig.engine.store import Store
+from hydrarig.engine.store.results import Store
+from hydrarig.engine.store.runs import open_runs
 from hydrarig.launch.slurm import ledger
 from hydrarig.report.selection import select
 

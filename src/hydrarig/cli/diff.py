@@ -1,9 +1,9 @@
 """Compare two runs: their settings, what made their stages differ, and their metrics."""
 
 from hydrarig.cli.arguments import verb_parser
-from hydrarig.engine.changes import changes
 from hydrarig.engine.disk import Json
-from hydrarig.engine.runs import Run, open_run
+from hydrarig.engine.plan.changes import changes
+from hydrarig.engine.store.runs import Run, open_run
 from hydrarig.report.text import table
 
 

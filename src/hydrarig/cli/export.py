@@ -9,10 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hydrarig.cli.arguments import add_comparison, add_selection, selected_runs, verb_parser
-from hydrarig.engine.contents import LINK, copy_result
 from hydrarig.engine.errors import UserError
-from hydrarig.engine.runs import Run
-from hydrarig.engine.store import METRICS
+from hydrarig.engine.store.contents import LINK, METRICS, copy_result
+from hydrarig.engine.store.runs import Run
 from hydrarig.report import tables
 from hydrarig.report.crate import write_crate
 from hydrarig.report.selection import require_known
@@ -161,7 +160,7 @@ def _lerobot(runs: list[Run], out: Path) -> None:
 
 
 def _tensorboard(runs: list[Run], out: Path) -> None:
-    from hydrarig.engine.events import EventFile  # needs an extra
+    from hydrarig.engine.metrics.events import EventFile  # needs an extra
 
     sweep = Sweep(runs)
     out.mkdir()

@@ -10,8 +10,8 @@ from pathlib import Path
 from hydrarig.cli.arguments import current_runs, verb_parser
 from hydrarig.engine.disk import entries
 from hydrarig.engine.errors import UserError
-from hydrarig.engine.garbage import find_garbage
-from hydrarig.engine.store import Store
+from hydrarig.engine.store.garbage import find_garbage
+from hydrarig.engine.store.results import Store
 from hydrarig.report.selection import select
 from hydrarig.report.text import near, table
 

@@ -15,10 +15,10 @@ from hydra.plugins.completion_plugin import CompletionPlugin
 from hydrarig.cli.main import VERBS
 from hydrarig.engine.disk import children
 from hydrarig.engine.errors import UserError
-from hydrarig.engine.store import Store
+from hydrarig.engine.store.results import Store
 from hydrarig.launch.compose import Composed, Composer, parse_flags
 from hydrarig.launch.overrides import parse_overrides
-from hydrarig.report.trials import label
+from hydrarig.report.summaries import label
 
 # Hydra's script hands candidates to `compgen -W`, which would run any $(...) among them.
 _INERT = re.compile(r"[\w+~@%:,./=-]+")

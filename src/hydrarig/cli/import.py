@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hydrarig.cli.arguments import verb_parser
-from hydrarig.engine.store import Store
+from hydrarig.engine.store.results import Store
 from hydrarig.report.findings import count
 from hydrarig.report.text import table
 from hydrarig.report.unpack import import_crate

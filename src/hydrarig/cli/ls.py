@@ -2,16 +2,15 @@
 
 import json
 import time
-from collections import Counter
 from fnmatch import fnmatchcase
 from typing import Any
 
 from hydrarig.cli.arguments import add_selection, selected_runs, verb_parser
 from hydrarig.engine.errors import UserError
-from hydrarig.engine.runs import Run, strict
+from hydrarig.engine.store.runs import Run, strict
 from hydrarig.report.selection import distinguishing, require_known, value_of
+from hydrarig.report.summaries import RunSummary, target_metrics
 from hydrarig.report.text import table
-from hydrarig.report.trials import prominence
 
 _DEFAULT_METRICS = 5
 
@@ -69,17 +68,10 @@ def _sorted(runs: list[Run], name: str, reverse: bool) -> list[Run]:
 
 
 def _metric_columns(runs: list[Run], patterns: str | None) -> list[str]:
-    names = list({name: None for run in runs for name in run.metrics})
     if patterns is None:
-        targets = Counter(next(reversed(run.record["stages"])) for run in runs)
-        # The commonest target's come first, and among them those that sound like an outcome.
-        ranks = {
-            name: (-targets[stage], prominence(own))
-            for name in names
-            for stage, _, own in [name.partition("/")]
-            if stage in targets
-        }
-        return sorted(ranks, key=ranks.__getitem__)[:_DEFAULT_METRICS]
+        summaries = [RunSummary(run.id, {}, run.metrics, run.record["stages"]) for run in runs]
+        return target_metrics(summaries)[:_DEFAULT_METRICS]
+    names = list({name: None for run in runs for name in run.metrics})
     chosen = [name for name in names if any(fnmatchcase(name, p) for p in patterns.split(","))]
     if names and not chosen:
         raise UserError(f"no metric matches {patterns}; there are {', '.join(names[:12])}")

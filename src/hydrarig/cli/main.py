@@ -7,8 +7,8 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-from hydrarig.engine.code import make_importable
 from hydrarig.engine.errors import UserError, missing_extra
+from hydrarig.engine.keys.code import make_importable
 from hydrarig.engine.masking import mask
 
 VERBS = (

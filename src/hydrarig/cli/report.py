@@ -5,7 +5,7 @@ from pathlib import Path
 from hydrarig.cli.arguments import add_comparison, add_selection, verb_parser
 from hydrarig.engine.disk import write_atomically
 from hydrarig.engine.errors import UserError
-from hydrarig.engine.runs import open_runs
+from hydrarig.engine.store.runs import open_runs
 from hydrarig.report.page import render
 from hydrarig.report.selection import select
 from hydrarig.report.sweep import Sweep

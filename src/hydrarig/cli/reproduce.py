@@ -5,16 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from hydrarig.cli.arguments import verb_parser
-from hydrarig.engine.code import CodeIndex, make_importable
 from hydrarig.engine.disk import canonical, children, remove_tree
 from hydrarig.engine.environment import call_resolvers_with
 from hydrarig.engine.errors import UserError
-from hydrarig.engine.outcomes import Outcome
-from hydrarig.engine.placement import Placement
-from hydrarig.engine.plan import Node
-from hydrarig.engine.runs import open_run
-from hydrarig.engine.scheduler import Scheduler
-from hydrarig.engine.store import Store
+from hydrarig.engine.execution.outcomes import Outcome
+from hydrarig.engine.execution.placement import Placement
+from hydrarig.engine.execution.scheduler import Scheduler
+from hydrarig.engine.keys.code import CodeIndex, make_importable
+from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.store.results import Store
+from hydrarig.engine.store.runs import open_run
 from hydrarig.launch.concealment import call_resolver
 from hydrarig.launch.console import Console
 from hydrarig.report.rerun import Rerun

@@ -3,8 +3,8 @@
 import json
 
 from hydrarig.cli.arguments import run_or_result, verb_parser
-from hydrarig.engine.runs import CONFIG, Run, strict
-from hydrarig.engine.store import Store
+from hydrarig.engine.store.results import Store
+from hydrarig.engine.store.runs import CONFIG, Run, strict
 from hydrarig.report.text import near, table
 
 

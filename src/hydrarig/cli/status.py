@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 from hydrarig.cli.arguments import add_selection, selected_runs, verb_parser
 from hydrarig.engine.disk import Json
-from hydrarig.engine.store import Store
+from hydrarig.engine.store.results import Store
 from hydrarig.launch.slurm import ledger
 from hydrarig.launch.slurm.client import SlurmError
 from hydrarig.launch.slurm.ledger import Job

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from hydrarig.cli.arguments import run_or_result, verb_parser
 from hydrarig.engine.errors import UserError
-from hydrarig.engine.runs import open_runs
-from hydrarig.engine.store import PROVENANCE, Damaged, Store, require_made_from
+from hydrarig.engine.store.contents import PROVENANCE
+from hydrarig.engine.store.results import Damaged, Store, require_made_from
+from hydrarig.engine.store.runs import open_runs
 from hydrarig.report.text import near
 
 

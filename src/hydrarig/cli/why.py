@@ -7,13 +7,13 @@ from functools import cache
 
 from hydrarig.cli.arguments import verb_parser
 from hydrarig.cli.run import open_session
-from hydrarig.engine.attempt import failure_of
-from hydrarig.engine.changes import Change, changes, features
 from hydrarig.engine.disk import Json
+from hydrarig.engine.execution.outcomes import Outcome, reusable
 from hydrarig.engine.masking import mask
-from hydrarig.engine.outcomes import Outcome, reusable
-from hydrarig.engine.plan import Node
-from hydrarig.engine.store import Damaged
+from hydrarig.engine.plan.changes import Change, changes, features
+from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.store.attempt import failure_of
+from hydrarig.engine.store.results import Damaged
 from hydrarig.launch.compose import parse_flags
 from hydrarig.launch.grid import plan_grid
 from hydrarig.launch.overrides import quote

@@ -38,6 +38,10 @@ class SettingError(UserError):
         self.path, self.problem = path, problem
 
 
+class InterpolationError(SettingError):
+    """A value that refers to what is not there, or to itself."""
+
+
 class Stopped(BaseException):
     """A stop signal ended the stage. Not an Exception, so that stage code cannot swallow it."""
 

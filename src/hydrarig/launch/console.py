@@ -7,15 +7,16 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from hydrarig.engine.disk import Json
+from hydrarig.engine.execution.outcomes import Observer, Outcome
 from hydrarig.engine.masking import mask
-from hydrarig.engine.outcomes import Observer, Outcome
-from hydrarig.engine.plan import Node
-from hydrarig.engine.runs import strict
+from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.store.results import idle_because
+from hydrarig.engine.store.runs import strict
 from hydrarig.launch.options import Options
 from hydrarig.report.compare import Comparison
+from hydrarig.report.summaries import from_results, is_number, target_metrics
 from hydrarig.report.terminal import summary
 from hydrarig.report.text import near, table
-from hydrarig.report.trials import from_results, ranked_metrics
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -54,8 +55,8 @@ class Console(Observer):
             self._bars.remove_task(self._tasks.pop(node.ref))
         if outcome.error:
             self.notice(f"{node.label} failed: {outcome.error}")
-        elif outcome.idle_because:
-            self.notice(f"{node.label} has nothing to do: {outcome.idle_because}")
+        elif reason := idle_because(outcome.provenance):
+            self.notice(f"{node.label} has nothing to do: {reason}")
         elif outcome.provenance and outcome.state != "cached":
             self.notice(f"{node.label} {outcome.state} in {outcome.provenance['seconds']:.1f} s")
 
@@ -115,11 +116,8 @@ def _metrics(result: Json) -> str:
 
 def _sweep(results: list[Json]) -> str:
     common = set.intersection(*(set(result["overrides"]) for result in results))
-    trials = from_results(results)
-    targets = tuple({trial.target + "/" for trial in trials})
-    ranked = [name for name in ranked_metrics(trials) if name.startswith(targets)]
-    names = [name for trial in trials for name in trial.metrics if name.startswith(targets)]
-    shown = list(dict.fromkeys(ranked + names))[:3]
+    summaries = from_results(results)
+    shown = target_metrics(summaries)[:3]
     rows: list[list[Any]] = [
         [
             result["id"],
@@ -134,6 +132,6 @@ def _sweep(results: list[Json]) -> str:
     counts = ", ".join(f"{count} {state}" for state, count in states.items())
     lines = [table(["run", "status", "overrides", *shown], rows), ""]
     lines += [f"{s['name']} failed; see {_place(s)}" for s in stages.values() if "error" in s]
-    if ranked:
-        lines += [""] * ("failed" in states) + [summary(Comparison(trials, ranked[0])), ""]
+    if shown and any(is_number(result["metrics"].get(shown[0])) for result in results):
+        lines += [""] * ("failed" in states) + [summary(Comparison(summaries, shown[0])), ""]
     return "\n".join([*lines, f"{len(results)} points, {len(stages)} distinct stages: {counts}"])

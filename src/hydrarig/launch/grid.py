@@ -9,7 +9,7 @@ from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
-from hydrarig.launch.local import is_own_launcher, own_launcher
+from hydrarig.launch.launcher import is_own_launcher, own_launcher
 from hydrarig.launch.overrides import expand, last_of_each, parse_overrides, too_many
 from hydrarig.launch.session import Point, Session
 

@@ -9,8 +9,8 @@ from typing import Any
 from hydrarig.engine.disk import Json, canonical
 from hydrarig.engine.environment import reveal
 from hydrarig.engine.errors import SettingError, allowed
-from hydrarig.engine.placement import Placement
-from hydrarig.engine.plan import require_resolved
+from hydrarig.engine.execution.placement import Placement
+from hydrarig.engine.plan.planner import require_resolved
 
 Rule = tuple[str, Callable[[Any], Any]]
 SWITCH: Rule = ("true or false", lambda value: isinstance(value, bool))

@@ -16,8 +16,8 @@ from omegaconf.resolvers import oc
 
 from hydrarig.engine.disk import Json
 from hydrarig.engine.environment import is_concealed
-from hydrarig.engine.errors import SettingError
-from hydrarig.engine.plan import Unresolved
+from hydrarig.engine.errors import InterpolationError, SettingError
+from hydrarig.engine.plan.planner import Unresolved
 from hydrarig.launch.concealment import concealing
 
 MISSING = "???"
@@ -218,4 +218,4 @@ class _Resolution:
             return _plain(node)
         except OmegaConfBaseException as error:
             problem = f"cannot be resolved: {str(error).splitlines()[0]}"
-            return Unresolved(SettingError(tuple(map(str, place)), problem))
+            return Unresolved(InterpolationError(tuple(map(str, place)), problem))

@@ -13,12 +13,12 @@ from hydra.core.override_parser.types import Override
 
 from hydrarig.engine.disk import Json, canonical, digest_of
 from hydrarig.engine.environment import is_concealed, real_path
-from hydrarig.engine.errors import SettingError, UserError
-from hydrarig.engine.outcomes import Outcome, reusable
-from hydrarig.engine.pins import Pins
-from hydrarig.engine.plan import Node, Planner, Unresolved
-from hydrarig.engine.runs import ID_LENGTH, flatten_settings, metrics_of, write_run
-from hydrarig.engine.store import Damaged, Store, split_ref
+from hydrarig.engine.errors import InterpolationError, SettingError, UserError
+from hydrarig.engine.execution.outcomes import Outcome, reusable
+from hydrarig.engine.plan.pins import Pins
+from hydrarig.engine.plan.planner import Node, Planner, Unresolved
+from hydrarig.engine.store.results import Damaged, Store, idle_because, split_ref
+from hydrarig.engine.store.runs import ID_LENGTH, flatten_settings, metrics_of, write_run
 from hydrarig.launch.compose import Composer
 from hydrarig.launch.console import Console
 from hydrarig.launch.options import OPTION_KEYS, Options
@@ -206,7 +206,7 @@ class Session:
     def _result(self, point: Point, outcomes: Mapping[str, Outcome], pending: str) -> Json:
         own = {ref: outcomes.get(ref) or Outcome("planned") for ref in point.refs}
         places = {ref: self.store.work if own[ref].error else self.store.result for ref in own}
-        if reason := own[point.refs[-1]].idle_because:  # fine on the way, but not as the goal
+        if reason := idle_because(own[point.refs[-1]].provenance):  # fine only on the way
             own[point.refs[-1]] = Outcome("failed", error=reason)
         stages = []
         for ref, outcome in own.items():
@@ -228,7 +228,7 @@ class Session:
 
 
 def _explained(error: SettingError, tree: Json, config: Json) -> UserError:
-    if "cannot be resolved" in error.problem:  # following it might go round in a circle
+    if isinstance(error, InterpolationError):  # following it might go round in a circle
         return error
     value: Any = config
     for name in error.path:
@@ -239,7 +239,7 @@ def _explained(error: SettingError, tree: Json, config: Json) -> UserError:
     problem, got, _ = error.problem.partition(", got ")
     quotes = got and is_concealed(value)  # a value that may be too short to be masked
     problem = problem + got + canonical(_storable(value)) if quotes else error.problem
-    return UserError(f"{origin(tree, error.path)} {problem}")
+    return SettingError(tuple(origin(tree, error.path).split(".")), problem)
 
 
 def _storable(value: Any) -> Any:

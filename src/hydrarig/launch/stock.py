@@ -17,7 +17,6 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
-from hydrarig.engine.attempt import forget_failure, record_failure
 from hydrarig.engine.disk import Json, digest_of, read_sealed, seal, token, write_atomically
 from hydrarig.engine.environment import (
     absolute,
@@ -27,15 +26,18 @@ from hydrarig.engine.environment import (
     real_path,
 )
 from hydrarig.engine.errors import summarise
+from hydrarig.engine.execution.outcomes import Outcome
+from hydrarig.engine.execution.scheduler import Scheduler
 from hydrarig.engine.masking import mask
-from hydrarig.engine.outcomes import Outcome
-from hydrarig.engine.scheduler import Scheduler
-from hydrarig.engine.store import Store
+from hydrarig.engine.store.attempt import forget_failure, record_failure
+from hydrarig.engine.store.results import Store
 from hydrarig.launch.concealment import call_resolver, concealing, shell_line
-from hydrarig.launch.local import load_launcher, refuse_bad_settings, with_settings
-from hydrarig.launch.order import Order, Report, carry_out
+from hydrarig.launch.job_spec import JobSpec, Report, run_job
+from hydrarig.launch.launcher import load_launcher, with_settings
+from hydrarig.launch.preflight import refuse_bad_settings
 from hydrarig.launch.resolve import register_resolvers
 from hydrarig.launch.session import Point, Session
+from hydrarig.launch.slurm.client import requeue_this_job
 
 _SUBMITIT_SLURM = "hydra_plugins.hydra_submitit_launcher.submitit_launcher.SlurmLauncher"
 _WARNING_SECONDS = 40  # where the launcher does not say
@@ -64,9 +66,9 @@ class FrozenSweep:
         record = read_sealed(self.file(overrides, "json"))
         call_resolvers_with(call_resolver)
         check_again()
-        order = Order.from_record(record["order"], Store(real_path(record["store"])))
+        spec = JobSpec.from_record(record["order"], Store(real_path(record["store"])))
         report = Report(self.file(overrides, "report"))
-        if number := carry_out(order, report, requeue=self.on_slurm):
+        if number := run_job(spec, report, requeue_this_job if self.on_slurm else None):
             if not self.on_slurm:
                 signal.raise_signal(number)  # now that the stages are saved, the launcher's turn
             # Not a return: submitit would tell the submitter that the job is over.
@@ -94,9 +96,9 @@ def run_points(
         config.hydra.output_subdir = None
     if is_concealed(setup):
         config.hydra.launcher.setup = [_literal(shell_line(line)) for line in setup]
-    sweep = FrozenSweep(folder / f"orders-{token()}", on_slurm)
+    sweep = FrozenSweep(folder / f"jobs-{token()}", on_slurm)
     for point in due:
-        record: Json = {"tree": point.tree, "order": _order(session, config, point).record()}
+        record: Json = {"tree": point.tree, "order": _spec(session, config, point).record()}
         record["store"] = absolute(session.options.store)
         write_atomically(sweep.file(point.overrides, "json"), seal(record))
     for node in session.nodes(due):
@@ -122,9 +124,9 @@ def _literal(text: str) -> str:
     return text.replace("${", "\\${")
 
 
-def _order(session: Session, config: DictConfig, point: Point) -> Order:
+def _spec(session: Session, config: DictConfig, point: Point) -> JobSpec:
     placement = session.options.placement
-    return Order(
+    return JobSpec(
         store=session.store,
         # The launcher decides how much runs at once.
         placement=replace(placement, workers=placement.workers or 1),

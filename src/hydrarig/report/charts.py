@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
-from hydrarig.engine.curves import Axis
+from hydrarig.engine.metrics.curves import Axis
 from hydrarig.report import statistics
 from hydrarig.report.compare import Comparison, Effect, Level
 from hydrarig.report.statistics import Estimate
-from hydrarig.report.trials import is_number
+from hydrarig.report.summaries import is_number
 
 _GRID_SIDE = 10
 _SCATTER_FROM = 6  # levels

@@ -13,8 +13,8 @@ from typing import Literal, NamedTuple
 
 from hydrarig.report import statistics
 from hydrarig.report.statistics import ALPHA, Estimate, Strata
-from hydrarig.report.trials import (
-    Trial,
+from hydrarig.report.summaries import (
+    RunSummary,
     is_number,
     lower_is_better,
     reaching,
@@ -48,7 +48,7 @@ class Level:
     """One value of a setting, or one combination of several."""
 
     values: Values
-    trials: list[Trial]
+    summaries: list[RunSummary]
     samples: Samples
     by_task: dict[Values, list[float]]
     mean: Estimate
@@ -108,11 +108,11 @@ class Effect:
 
 
 class Comparison:
-    """At least one of the trials must have a finite value of `metric`."""
+    """At least one of the summaries must have a finite value of `metric`."""
 
     def __init__(
         self,
-        trials: Sequence[Trial],
+        summaries: Sequence[RunSummary],
         metric: str,
         *,
         task: str | None = None,
@@ -120,21 +120,23 @@ class Comparison:
     ) -> None:
         self.metric, self._stage = metric, metric.partition("/")[0]
         self.lower = lower_is_better(metric) if lower is None else lower
-        self.trials = [trial for trial in trials if is_number(trial.metrics.get(metric))]
-        due = [trial for trial in trials if self._stage in trial.keys]
-        self.left_out = [trial for trial in due if not is_number(trial.metrics.get(metric))]
-        names = reaching(self.trials, self._stage)
+        self.summaries = [
+            summary for summary in summaries if is_number(summary.metrics.get(metric))
+        ]
+        due = [summary for summary in summaries if self._stage in summary.keys]
+        self.left_out = [summary for summary in due if not is_number(summary.metrics.get(metric))]
+        names = reaching(self.summaries, self._stage)
         self.seeds, self.task = seeds_among(names), task_among(names, task)
         self.factors = tuple(name for name in names if name not in (*self.seeds, *self.task))
-        self.tasks = sorted({trial.values_of(self.task) for trial in self.trials})
+        self.tasks = sorted({summary.values_of(self.task) for summary in self.summaries})
         self.configurations = self.effect(self.factors)
         effects = [self.effect(names) for names in self._independent_factors()]
         self.effects = sorted(effects, key=lambda e: (not e.has("clear"), -e.spread))
 
     def effect(self, names: Values) -> Effect:
-        members: dict[Values, list[Trial]] = defaultdict(list)
-        for trial in self.trials:
-            members[trial.values_of(names)].append(trial)
+        members: dict[Values, list[RunSummary]] = defaultdict(list)
+        for summary in self.summaries:
+            members[summary.values_of(names)].append(summary)
         others = [name for name in (*self.factors, *self.seeds[1:]) if name not in names]
         samples = {values: self._samples(group, others) for values, group in members.items()}
         shared = _shared_slots(list(samples.values()))
@@ -149,12 +151,12 @@ class Comparison:
         levels.sort(key=lambda level: (-len(level.by_task), sign * level.mean.value))
         return Effect(names, levels, _differences(levels), bool(shared) or not others)
 
-    def _samples(self, trials: list[Trial], others: list[str]) -> Samples:
+    def _samples(self, summaries: list[RunSummary], others: list[str]) -> Samples:
         return {
             Slot(t.values_of(self.task), t.values_of(others), t.values_of(self.seeds[:1])): Sample(
                 t.metrics[self.metric], t.keys[self._stage]
             )
-            for t in trials
+            for t in summaries
         }
 
     def _independent_factors(self) -> list[Values]:
@@ -163,7 +165,7 @@ class Comparison:
         for name in self.factors:
             numbers: dict[Values, int] = {}
             pattern = tuple(
-                numbers.setdefault(t.values_of([name]), len(numbers)) for t in self.trials
+                numbers.setdefault(t.values_of([name]), len(numbers)) for t in self.summaries
             )
             # In a random search every setting is new each time, and each still has its plot.
             alone = len(numbers) == len(self.configurations.levels)

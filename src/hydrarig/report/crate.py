@@ -11,9 +11,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from hydrarig.engine.disk import FORMAT, Json
-from hydrarig.engine.runs import Run, flatten_settings
+from hydrarig.engine.store.runs import Run, flatten_settings
 from hydrarig.report.packing import Member, Packing
-from hydrarig.report.trials import is_number, label
+from hydrarig.report.summaries import is_number, label
 
 METADATA = "ro-crate-metadata.json"
 _SPECIFICATION = "https://w3id.org/ro/crate/1.1"

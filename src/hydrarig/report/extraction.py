@@ -10,10 +10,17 @@ import zipfile
 from pathlib import Path
 from urllib.parse import unquote
 
-from hydrarig.engine.contents import INCIDENTAL, METRICS, PROVENANCE, furnish, is_digest, kept_of
 from hydrarig.engine.disk import Json
 from hydrarig.engine.errors import UserError
-from hydrarig.engine.store import LEFT_OUT, Damaged, Store
+from hydrarig.engine.store.contents import (
+    INCIDENTAL,
+    METRICS,
+    PROVENANCE,
+    furnish,
+    is_digest,
+    kept_of,
+)
+from hydrarig.engine.store.results import LEFT_OUT, Damaged, Store
 from hydrarig.report.crate import METADATA
 
 _MEMBER = re.compile(

@@ -90,13 +90,13 @@ def findings(comparison: Comparison) -> list[tuple[str, str]]:
 def caveats(comparison: Comparison) -> list[str]:
     notes = []
     if left_out := comparison.left_out:
-        broken = sum(comparison.metric in trial.metrics for trial in left_out)
+        broken = sum(comparison.metric in summary.metrics for summary in left_out)
         reasons = {
             "without a finite value": broken,
             "that did not report it": len(left_out) - broken,
         }
         listed = " and ".join(f"{amount} {reason}" for reason, amount in reasons.items() if amount)
-        total = count(len(left_out) + len(comparison.trials), "run")
+        total = count(len(left_out) + len(comparison.summaries), "run")
         notes.append(f"Of {total}, these figures leave out {listed}.")
     if all(level.repeats < 2 for level in comparison.configurations.levels) and comparison.factors:
         notes.append("No result was repeated with another seed, so its noise is unknown.")

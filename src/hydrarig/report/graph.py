@@ -8,8 +8,9 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import NamedTuple
 
-from hydrarig.engine.runs import Run
-from hydrarig.engine.store import LOG, split_ref
+from hydrarig.engine.store.contents import LOG
+from hydrarig.engine.store.results import split_ref
+from hydrarig.engine.store.runs import Run
 from hydrarig.report.sweep import Sweep
 
 _TAIL_BYTES = 3000

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hydrarig.engine.attempt import Attempt
-from hydrarig.engine.curves import Axis, read_curves, stretches
-from hydrarig.engine.store import METRICS, Store
+from hydrarig.engine.metrics.curves import Axis, read_curves, stretches
+from hydrarig.engine.store.attempt import Attempt
+from hydrarig.engine.store.contents import METRICS
+from hydrarig.engine.store.results import Store
+from hydrarig.report.summaries import prominence
 from hydrarig.report.sweep import Variant
-from hydrarig.report.trials import prominence
 
 _LINES = 10
 _TASKS = 6

@@ -8,7 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from hydrarig.engine.contents import (
+from hydrarig.engine.disk import Json, digest_of, entries, seal
+from hydrarig.engine.errors import UserError
+from hydrarig.engine.keys.digests import file_digest, inventory
+from hydrarig.engine.store.contents import (
     INCIDENTAL,
     LINK,
     PROVENANCE,
@@ -17,11 +20,8 @@ from hydrarig.engine.contents import (
     is_litter,
     without,
 )
-from hydrarig.engine.digests import file_digest, inventory
-from hydrarig.engine.disk import Json, digest_of, entries, seal
-from hydrarig.engine.errors import UserError
-from hydrarig.engine.ignored import git_ignored
-from hydrarig.engine.store import LEFT_OUT, Store
+from hydrarig.engine.store.ignored import git_ignored
+from hydrarig.engine.store.results import LEFT_OUT, Store
 from hydrarig.report.text import near
 
 _PRIVATE = re.compile(

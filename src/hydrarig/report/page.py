@@ -14,8 +14,8 @@ from hydrarig.report.compare import Comparison
 from hydrarig.report.gallery import gallery
 from hydrarig.report.graph import failures, stage_graph
 from hydrarig.report.learning import learning
+from hydrarig.report.summaries import is_number, label
 from hydrarig.report.sweep import REVISION, Sweep
-from hydrarig.report.trials import is_number, label
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _METRIC_COLUMNS = 10
@@ -24,7 +24,7 @@ _METRIC_COLUMNS = 10
 def render(sweep: Sweep, comparisons: Sequence[Comparison], title: str | None = None) -> str:
     """The first comparison is the one that the page opens with."""
     levels = comparisons[0].configurations.levels if comparisons else []
-    leading = [trial for level in levels for trial in level.trials]
+    leading = [summary for level in levels for summary in level.summaries]
     variants = {stage: sweep.variants(stage, leading) for stage in reversed(sweep.stages)}
     curves = (learning(sweep.store, stage, own) for stage, own in variants.items())
     compared = [comparison.metric for comparison in comparisons]
@@ -49,7 +49,7 @@ def render(sweep: Sweep, comparisons: Sequence[Comparison], title: str | None = 
             shelves=gallery(sweep, variants),
             graph=stage_graph(sweep),
             columns=list(dict.fromkeys(compared + sweep.metrics[:_METRIC_COLUMNS])),
-            rows=zip(sweep.runs, sweep.trials),
+            rows=zip(sweep.runs, sweep.summaries),
             results={
                 ref: [[name, _shown(value)] for name, value in record["metrics"].items()]
                 for ref, record in sweep.records.items()

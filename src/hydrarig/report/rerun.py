@@ -5,13 +5,13 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from hydrarig.engine.code import Code, CodeIndex
-from hydrarig.engine.contents import LINK, copy_result, differing_files, restated
 from hydrarig.engine.disk import Json
 from hydrarig.engine.environment import reveal
 from hydrarig.engine.errors import UserError
-from hydrarig.engine.runs import Run
-from hydrarig.engine.store import Store
+from hydrarig.engine.keys.code import Code, CodeIndex
+from hydrarig.engine.store.contents import LINK, copy_result, differing_files, restated
+from hydrarig.engine.store.results import Store
+from hydrarig.engine.store.runs import Run
 
 _INTO_A_RESULT = re.compile(rf"{LINK}(?:\.\./)+([\w-]+/[0-9a-f]{{64}})")
 

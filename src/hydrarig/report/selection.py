@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from hydrarig.engine.errors import UserError
-from hydrarig.engine.runs import Run
+from hydrarig.engine.store.runs import Run
 
 _FILTER = re.compile(r"\+*([^=<>!]+)(!=|<=|>=|=|<|>)(.*)", re.DOTALL)
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}

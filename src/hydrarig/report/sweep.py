@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from hydrarig.engine.disk import Json, canonical
 from hydrarig.engine.errors import UserError, allowed
-from hydrarig.engine.plan import Node
-from hydrarig.engine.runs import Run
+from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.store.runs import Run
 from hydrarig.report.compare import Comparison
 from hydrarig.report.selection import distinguishing, require_known
-from hydrarig.report.trials import (
-    Trial,
+from hydrarig.report.summaries import (
+    RunSummary,
     label,
     ranked_metrics,
     reaching,
@@ -42,27 +42,27 @@ class Sweep:
         refs = dict.fromkeys(ref for run in runs for ref in run.refs.values())
         self.records = {ref: record for ref in refs if (record := self.store.readable(ref))}
         names = [*distinguishing(runs), *filter(None, [task])]
-        self.trials = []
+        self.summaries = []
         for run, revision in zip(runs, self._revisions()):
             settings = {name: label(run.settings[name]) for name in names if name in run.settings}
             settings[REVISION] = f"r{revision}"
-            self.trials.append(Trial(run.name, settings, run.metrics, run.record["stages"]))
-        self.settings = varying(self.trials)
+            self.summaries.append(RunSummary(run.name, settings, run.metrics, run.record["stages"]))
+        self.settings = varying(self.summaries)
 
     @cached_property
     def stages(self) -> list[str]:
         """Parents first."""
-        longest_first = sorted({tuple(t.keys) for t in self.trials}, key=lambda k: (-len(k), k))
+        longest_first = sorted({tuple(t.keys) for t in self.summaries}, key=lambda k: (-len(k), k))
         return list(dict.fromkeys(name for names in longest_first for name in names))
 
     @cached_property
     def metrics(self) -> list[str]:
         """The likeliest subject of the sweep, and then the others that vary."""
-        ranked = ranked_metrics(self.trials)
+        ranked = ranked_metrics(self.summaries)
         changing = [
             name
             for name in ranked
-            if len({t.metrics[name] for t in self.trials if name in t.metrics}) > 1
+            if len({t.metrics[name] for t in self.summaries if name in t.metrics}) > 1
         ]
         return list(dict.fromkeys(ranked[:1] + changing)) if changing else ranked
 
@@ -71,22 +71,28 @@ class Sweep:
         name, _, goal = request.rpartition(":")
         if goal not in ("min", "max"):
             name, goal = request, ""
-        if name not in self.metrics and name not in (known := ranked_metrics(self.trials)):
+        if name not in self.metrics and name not in (known := ranked_metrics(self.summaries)):
             hint = allowed(name, known)[:300]
             raise UserError(f"no run has a finite value of the metric {name}. {hint}")
-        return Comparison(self.trials, name, task=self.task, lower=goal == "min" if goal else None)
+        return Comparison(
+            self.summaries, name, task=self.task, lower=goal == "min" if goal else None
+        )
 
-    def variants(self, stage: str, first: Sequence[Trial]) -> list[Variant]:
+    def variants(self, stage: str, first: Sequence[RunSummary]) -> list[Variant]:
         """The distinct results of a stage by the settings that reach it; those of `first` lead."""
-        trials = [trial for trial in self.trials if stage in trial.keys]
-        names = reaching(trials, stage)
+        summaries = [summary for summary in self.summaries if stage in summary.keys]
+        names = reaching(summaries, stage)
         task = task_among(names, self.task)
         factors = [name for name in names if name not in (*task, *seeds_among(names))]
         found: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-        for trial in (*first, *trials):
-            if stage in trial.keys:
-                name = " ".join(f"{n}={trial.settings[n]}" for n in factors if n in trial.settings)
-                found["".join(trial.values_of(task)), name][f"{stage}/{trial.keys[stage]}"] = None
+        for summary in (*first, *summaries):
+            if stage in summary.keys:
+                name = " ".join(
+                    f"{n}={summary.settings[n]}" for n in factors if n in summary.settings
+                )
+                found["".join(summary.values_of(task)), name][f"{stage}/{summary.keys[stage]}"] = (
+                    None
+                )
         return [Variant(*identity, list(refs)) for identity, refs in found.items()]
 
     def _revisions(self) -> list[int]:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from hydrarig.report import findings, statistics
 from hydrarig.report.compare import Comparison
 from hydrarig.report.statistics import Estimate
+from hydrarig.report.summaries import label, seeds_among
 from hydrarig.report.sweep import REVISION, Sweep
-from hydrarig.report.trials import label, seeds_among
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$]")
@@ -40,11 +40,11 @@ def by_run(sweep: Sweep, metrics: Sequence[str], *, commands: bool) -> Table:
         [
             run.id,
             run.status,
-            *((trial if name == REVISION else run).settings.get(name) for name in sweep.settings),
+            *((summary if name == REVISION else run).settings.get(name) for name in sweep.settings),
             *map(run.metrics.get, metrics),
             *[run.record["command"]] * commands,
         ]
-        for run, trial in zip(sweep.runs, sweep.trials)
+        for run, summary in zip(sweep.runs, sweep.summaries)
     ]
     return Table(["id", "status", *sweep.settings, *metrics, *["command"] * commands], rows)
 
@@ -61,7 +61,7 @@ def pooled(sweep: Sweep, comparisons: Sequence[Comparison], *, in_full: bool) ->
     typed = {run.name: run.settings for run in sweep.runs}
     rows = [
         [
-            typed[level.trials[0].id].get(name, None if name != REVISION else text)
+            typed[level.summaries[0].id].get(name, None if name != REVISION else text)
             for name, text in zip(names, level.values)
         ]
         + [len(level.by_task)] * len(task)

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import yaml
 
-from hydrarig.engine.digests import content_digest
 from hydrarig.engine.disk import children, remove_tree, sync_tree, token
 from hydrarig.engine.errors import UserError
-from hydrarig.engine.runs import Run, metrics_of, open_runs, write_run
-from hydrarig.engine.store import LEFT_OUT, Damaged, Store, require_made_from
+from hydrarig.engine.keys.digests import content_digest
+from hydrarig.engine.store.results import LEFT_OUT, Damaged, Store, require_made_from
+from hydrarig.engine.store.runs import Run, metrics_of, open_runs, write_run
 from hydrarig.report.extraction import extract
 
 _MALFORMED = (

@@ -11,9 +11,9 @@ from omegaconf import DictConfig
 
 from hydrarig.engine.disk import Json
 from hydrarig.engine.errors import SettingError, UserError, allowed
-from hydrarig.engine.store import split_ref
+from hydrarig.engine.store.results import split_ref
 from hydrarig.launch.grid import sweeper_settings, with_params
-from hydrarig.launch.local import Runner, StageLauncher, is_own_launcher, own_launcher
+from hydrarig.launch.launcher import Runner, StageLauncher, is_own_launcher, own_launcher
 from hydrarig.launch.options import OPTION_KEYS
 from hydrarig.launch.search.search import Entry, Search
 from hydrarig.launch.search.space import Space
@@ -36,7 +36,6 @@ def run_search(session: Session, context: HydraContext, config: DictConfig) -> b
         raise UserError("hydra/sweeper=optuna runs on hydra/launcher=local or slurm")
     first, *others = map(space.at, space.examples())
     (example,) = session.plan([first])
-    own_checks = list(session.planner.trials)
     _require_stages(settings, [example, *session.plan(others)])
     fixed = [
         str(o.input_line)
@@ -53,7 +52,7 @@ def run_search(session: Session, context: HydraContext, config: DictConfig) -> b
     launcher = own_launcher(session, context, config, example)
     if not launcher.waits:
         raise UserError("a search chooses trials from results, so it needs hydra.launcher.wait")
-    session.planner.trials = [] if study.folder.exists() else own_checks
+    session.planner.take_checks(but=[] if study.folder.exists() else example.refs)
     with ExitStack() as stack:
         runner = _open(stack, launcher, example, space)
         with launcher.stopping_on_signals(runner):
@@ -74,8 +73,8 @@ def _require_stages(settings: Settings, points: list[Point]) -> None:
 def _open(stack: ExitStack, launcher: StageLauncher, example: Point, space: Space) -> Runner:
     try:
         return stack.enter_context(launcher.runner([example]))
-    except UserError as error:
-        if str(error).split()[0] not in {key.lstrip("+") for key in space.dimensions}:
+    except SettingError as error:
+        if ".".join(error.path) not in {key.lstrip("+") for key in space.dimensions}:
             raise
     # Only the example's value of a searched key is wrong, and trials will have other values.
     return stack.enter_context(launcher.runner([example]))

@@ -11,9 +11,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from hydrarig.engine.errors import SettingError, UserError, allowed
-from hydrarig.engine.runs import history_of, metrics_of
-from hydrarig.engine.store import split_ref
-from hydrarig.launch.local import Runner, StageLauncher
+from hydrarig.engine.store.results import split_ref
+from hydrarig.engine.store.runs import history_of, metrics_of
+from hydrarig.launch.launcher import Runner, StageLauncher
 from hydrarig.launch.search.space import Space
 from hydrarig.launch.search.study import Settings, Study, Trial
 from hydrarig.launch.session import Point, Session
@@ -21,7 +21,7 @@ from hydrarig.launch.slurm.ledger import CANCELLED
 from hydrarig.report.text import cell
 
 if TYPE_CHECKING:
-    from hydrarig.launch.search.advisor import Advisor
+    from hydrarig.launch.search.sampler import Sampler
 
 _RUNG_GROWTH = 1.1
 _LEAST_PAUSE, _PAUSE_PER_READING = 0.2, 20  # reading logs takes a twentieth of the time at most
@@ -54,10 +54,10 @@ class Search:
         self._next_reading = 0.0
 
     @cached_property
-    def _advisor(self) -> "Advisor":
-        from hydrarig.launch.search.advisor import Advisor  # a finished study needs no Optuna
+    def _sampler(self) -> "Sampler":
+        from hydrarig.launch.search.sampler import Sampler  # a finished study needs no Optuna
 
-        return Advisor(self._space, self._settings)
+        return Sampler(self._space, self._settings)
 
     def run(self, launcher: StageLauncher, runner: Runner) -> None:
         while not runner.stopping:
@@ -78,7 +78,7 @@ class Search:
             if earlier := self._study.recall(number):
                 self.entries.append(self._plan(earlier))
             elif number < settings.n_jobs:
-                trial = Trial(number=number, params=self._advisor.suggest(number, []))
+                trial = Trial(number=number, params=self._sampler.suggest(number, []))
                 self.entries.append(self._plan(trial))
             else:
                 break
@@ -100,7 +100,7 @@ class Search:
     def _begin(self, launcher: StageLauncher, runner: Runner) -> None:
         number = len(self.entries)
         earlier = self._study.recall(number)
-        params = earlier.params if earlier else self._advisor.suggest(number, self._before(number))
+        params = earlier.params if earlier else self._sampler.suggest(number, self._before(number))
         entry = self._plan(Trial(number=number, params=params))
         trial = entry.trial
         self.entries.append(entry)
@@ -163,7 +163,7 @@ class Search:
             raise _unknown("prune", str(settings.prune), "logged", logged)
         curve = curve_of(values, settings.prune_after)
         if len(curve) > len(trial.curve):
-            end = self._advisor.pruning_point(curve, len(trial.curve), self._before(trial.number))
+            end = self._sampler.pruning_point(curve, len(trial.curve), self._before(trial.number))
             trial.curve = curve[:end]
             if end:
                 trial.state = "pruned"

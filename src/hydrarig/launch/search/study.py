@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from hydrarig.engine.disk import Json, digest_of, read_sealed, seal, write_atomically
 from hydrarig.engine.errors import SettingError
-from hydrarig.engine.store import Store
+from hydrarig.engine.store.results import Store
 from hydrarig.launch.options import POSITIVE, WHOLE, Rule, require
 
 _PLACE = ("hydra", "sweeper")

@@ -4,9 +4,10 @@ import shlex
 import sys
 from pathlib import Path
 
-from hydrarig.engine.store import LOG
+from hydrarig.engine.store.contents import LOG
 from hydrarig.launch.concealment import shell_line, shell_word
-from hydrarig.launch.order import carry_out
+from hydrarig.launch.job_spec import run_job
+from hydrarig.launch.slurm import client
 from hydrarig.launch.slurm.ledger import Batch
 
 
@@ -18,7 +19,7 @@ def script(batch: Batch, store: str, setup: tuple[str, ...]) -> str:
     guard = ["bash", "-c", 'trap "" TERM USR2; exec "$@"', "-"]
     lines = [
         "#!/bin/bash",
-        f"cd {shlex.quote(batch.order.placement.cwd)} || exit",
+        f"cd {shlex.quote(batch.spec.placement.cwd)} || exit",
         # Not `set -e`, under which many a script for modules or conda fails.
         *(f"{{ {shell_line(line)}\n}} || exit" for line in setup if line.strip()),
         # Slurm tells only steps, not the script, that a preemption's grace has begun.
@@ -34,12 +35,12 @@ def main(folder: str, index: str) -> int:
     if job.written_off():
         report.notice("this job was cancelled")
         return 1
-    if number := carry_out(job.order, report, requeue=True):
+    if number := run_job(job.spec, report, client.requeue_this_job):
         return 128 + number
     state, error = report.endings[job.node.ref]
     report.notice(f"{job.node.label} {state}")
     if error:
-        report.notice(f"{error}\nsee {job.order.store.work(job.node.ref) / LOG}")
+        report.notice(f"{error}\nsee {job.spec.store.work(job.node.ref) / LOG}")
     return int(bool(error))
 
 

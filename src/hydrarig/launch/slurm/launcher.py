@@ -9,10 +9,11 @@ from omegaconf import DictConfig, OmegaConf
 
 from hydrarig.engine.environment import reveal
 from hydrarig.engine.errors import UserError
-from hydrarig.engine.scheduler import Scheduler
+from hydrarig.engine.execution.scheduler import Scheduler
 from hydrarig.launch.concealment import concealing
-from hydrarig.launch.local import Runner, StageLauncher, refuse_bad_settings
+from hydrarig.launch.launcher import Runner, StageLauncher
 from hydrarig.launch.options import COUNT, POSITIVE, SWITCH, WHOLE, require
+from hydrarig.launch.preflight import refuse_bad_settings
 from hydrarig.launch.session import Point
 from hydrarig.launch.slurm.resources import checked
 

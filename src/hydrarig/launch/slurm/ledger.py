@@ -1,6 +1,6 @@
 """The store's record of its Slurm jobs, which any later command can hold against the queue.
 
-    slurm/<name>/batch.json      the frozen order of one array; <name> is also its name in Slurm
+    slurm/<name>/batch.json      the frozen spec of one array; <name> is also its name in Slurm
     slurm/<name>/job.sh, id      what went to sbatch, and what came back
     slurm/<name>/<index>.out     an element's output
     slurm/<name>/<index>.report  written by the element
@@ -19,7 +19,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from hydrarig.engine.attempt import record_failure
 from hydrarig.engine.disk import (
     Json,
     children,
@@ -31,9 +30,10 @@ from hydrarig.engine.disk import (
     write_cache,
 )
 from hydrarig.engine.masking import mask
-from hydrarig.engine.plan import Node
-from hydrarig.engine.store import Store
-from hydrarig.launch.order import Order, Report
+from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.store.attempt import record_failure
+from hydrarig.engine.store.results import Store
+from hydrarig.launch.job_spec import JobSpec, Report
 from hydrarig.launch.slurm import client
 from hydrarig.launch.slurm.arrays import Element
 from hydrarig.launch.slurm.client import Queued
@@ -61,25 +61,25 @@ class Batch:
         self.user: int = self._record["user"]
 
     @classmethod
-    def create(cls, order: Order, indices: Iterable[int], cluster: client.Cluster) -> "Batch":
-        folder = order.store.root / "slurm" / f"{order.nodes[0].name}.{token()}"
+    def create(cls, spec: JobSpec, indices: Iterable[int], cluster: client.Cluster) -> "Batch":
+        folder = spec.store.root / "slurm" / f"{spec.nodes[0].name}.{token()}"
         record = {
             "cluster": cluster.name,
             "is_array": cluster.array_size > 0,
             "user": os.getuid(),
             "indices": list(indices),
-            "order": order.record(),
+            "order": spec.record(),
         }
         write_atomically(folder / _RECORD, seal(record), durable=True)
         return cls(folder, record)
 
     @cached_property
-    def order(self) -> Order:
-        return Order.from_record(self._record["order"], Store(self.folder.parents[1]))
+    def spec(self) -> JobSpec:
+        return JobSpec.from_record(self._record["order"], Store(self.folder.parents[1]))
 
     @cached_property
     def jobs(self) -> dict[int, "Job"]:
-        pairs = zip(self._record["indices"], self.order.nodes)
+        pairs = zip(self._record["indices"], self.spec.nodes)
         return {index: Job(self, index, node) for index, node in pairs}
 
     @cached_property
@@ -123,8 +123,8 @@ class Job:
         return self.batch.element(self.index)
 
     @property
-    def order(self) -> Order:
-        return replace(self.batch.order, nodes=[self.node])
+    def spec(self) -> JobSpec:
+        return replace(self.batch.spec, nodes=[self.node])
 
     @property
     def live(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from hydrarig.engine.disk import Json
 from hydrarig.engine.environment import reveal
 from hydrarig.engine.errors import UserError
-from hydrarig.engine.placement import Placement
+from hydrarig.engine.execution.placement import Placement
 from hydrarig.launch.options import COUNT, Rule, require
 
 _MEMORY = re.compile(r"(\d+[KMGT])B?", re.IGNORECASE)

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 
-from hydrarig.engine.outcomes import Observer, Outcome, reusable
-from hydrarig.engine.plan import Node
-from hydrarig.engine.store import Damaged
+from hydrarig.engine.execution.outcomes import Observer, Outcome, reusable
+from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.store.results import Damaged
 from hydrarig.launch.slurm import ledger
 from hydrarig.launch.slurm.client import SlurmError
 from hydrarig.launch.slurm.ledger import NEVER_STARTED, Job

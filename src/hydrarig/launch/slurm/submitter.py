@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from hydrarig.engine.attempt import forget_failure
 from hydrarig.engine.disk import Json, remove_tree
 from hydrarig.engine.environment import absolute
-from hydrarig.engine.placement import Placement
-from hydrarig.engine.plan import Node
-from hydrarig.engine.store import Store, split_ref
-from hydrarig.launch.order import Order
+from hydrarig.engine.execution.placement import Placement
+from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.store.attempt import forget_failure
+from hydrarig.engine.store.results import Store, split_ref
+from hydrarig.launch.job_spec import JobSpec
 from hydrarig.launch.slurm import client, ledger
 from hydrarig.launch.slurm.arrays import Array, pack, spans
 from hydrarig.launch.slurm.job import script
@@ -43,7 +43,9 @@ class Submitter:
 
     def place(self, nodes: list[Node], earlier: Mapping[str, Job]) -> tuple[dict[str, Job], int]:
         """A job for each node, and how many are new. `earlier` has jobs of unfinished parents."""
-        from hydrarig.engine.lease import Lease  # slow to import, and a finished sweep needs none
+        from hydrarig.engine.store.lease import (
+            Lease,  # slow to import, and a finished sweep needs none
+        )
 
         cluster = self.cluster
         (self.store.root / "slurm").mkdir(parents=True, exist_ok=True)
@@ -93,16 +95,16 @@ class Submitter:
         return pack(parents, max(self.cluster.array_size, 1))
 
     def _submit(self, array: Array, group: dict[str, Node], request: Request) -> dict[str, Job]:
-        order = Order(
+        spec = JobSpec(
             store=self.store,
             placement=replace(self.placement, device=request.device),
             nodes=[group[ref] for ref in array.refs.values()],
             warning_seconds=request.warning_seconds,
             max_idle_restarts=self.max_idle_restarts,
         )
-        for node in order.nodes:
+        for node in spec.nodes:
             forget_failure(self.store.work(node.ref))
-        batch = Batch.create(order, array.refs, self.cluster)
+        batch = Batch.create(spec, array.refs, self.cluster)
         text = script(batch, absolute(self.store_as_written), request.setup)
         (batch.folder / "job.sh").write_text(text)
         folder = str(batch.folder).replace("%", "%%")
@@ -122,7 +124,7 @@ class Submitter:
             batch.accepted_as(client.submit(options, str(batch.folder / "job.sh")))
         except client.SlurmError as error:
             remove_tree(batch.folder)
-            raise client.SlurmError(f"cannot submit {order.nodes[0].name}: {error}") from error
+            raise client.SlurmError(f"cannot submit {spec.nodes[0].name}: {error}") from error
         return {job.node.ref: job for job in batch.jobs.values()}
 
 

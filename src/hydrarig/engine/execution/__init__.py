@@ -1,0 +1,1 @@
+"""Running stages: the scheduler, its workers, and what a stage sees of them."""

@@ -1,0 +1,1 @@
+"""What a key is made of: the digests of code, libraries and files."""

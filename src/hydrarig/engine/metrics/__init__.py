@@ -1,0 +1,1 @@
+"""What stages log: curves, and copies for other tools."""

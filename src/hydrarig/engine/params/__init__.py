@@ -1,0 +1,1 @@
+"""A stage's parameters: checked against its source, then built."""

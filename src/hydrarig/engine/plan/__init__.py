@@ -1,0 +1,1 @@
+"""The graph of stages that a config asks for."""

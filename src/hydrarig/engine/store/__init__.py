@@ -1,0 +1,1 @@
+"""Results, attempts and run records on disk."""

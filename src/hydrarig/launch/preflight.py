@@ -1,0 +1,43 @@
+"""The checks of a launch that have to import stage code, which a worker does."""
+
+from hydrarig.engine.disk import Json
+from hydrarig.engine.errors import SettingError, UserError
+from hydrarig.engine.execution.scheduler import Scheduler
+from hydrarig.engine.plan.planner import Node
+from hydrarig.launch.session import Point, Session
+
+
+def refuse_bad_settings(
+    session: Session, scheduler: Scheduler, points: list[Point], *, with_torch: bool = True
+) -> None:
+    """Make the checks that need stage code: settings' own rules, and missing extras."""
+
+    def is_checked(target: str) -> bool:
+        code = None if with_torch else session.planner.index.closure([target])
+        return not code or "torch" not in code.imports.keys() | code.sources.keys()
+
+    settings = [pair for pair in session.planner.take_checks() if is_checked(pair[1].target)]
+    doubtful = {
+        node.source: node
+        for node in session.nodes(points)
+        if not node.pinned
+        and session.planner.code[node.source].lacks_extra
+        and not session.store.result(node.ref).exists()
+    }
+    # Imports come first, so that a missing extra is not blamed on a setting.
+    imports: list[tuple[Node, Json]] = [
+        (node, {"_target_": target})
+        for node in doubtful.values()
+        for target in filter(is_checked, node.targets)
+    ]
+    checks = imports + [
+        (node, {"_target_": check.target, "arguments": check.value}) for node, check in settings
+    ]
+    if not checks or not (refusal := scheduler.preflight(checks, warm=with_torch)):
+        return
+    number, field, problem = refusal
+    if number < len(imports):
+        raise UserError(problem)
+    node, check = settings[number - len(imports)]
+    place = (*check.place, field) if field else check.place
+    raise session.explain(node, SettingError(place, problem))
