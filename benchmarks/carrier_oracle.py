@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from benchmarks.baselines import carrier_plain as plain
-from hydrarig.carrier import Action, FastWeightCarrier
+from hydrarig.carrier import FastWeightCarrier, WriteMode
 from hydrarig.frames import Frames
 
 RENAMED = {
@@ -61,7 +61,7 @@ def disagreement(size: plain.Size, actions: list[str] | None, seed: int = 0) -> 
         scenes = ours.paired(observed, None)
     else:
         wanted = plain.loss_b(carrier, writer, theirs[: len(observed)], theirs[-1], actions)
-        scenes = [ours.build(ours.unroll(observed, [Action(name) for name in actions], None))]
+        scenes = [ours.build(ours.unroll(observed, [WriteMode(name) for name in actions], None))]
     losses = ours.loss(scenes, queries, len(queries) - 1)
     got = sum(loss.total for loss in losses) / len(losses)
     (wanted + got).backward()

@@ -21,7 +21,9 @@ from hydrarig.sft import model as models
 from hydrarig.sft.encoding import EncodedSplit, Encoder, chat
 from hydrarig.sft.example import ExampleSettings, scene_samples
 from hydrarig.sft.settings import SftSettings
-from hydrarig.sft.training import Scorer, Trainer, rate_share, sample_index
+from hydrarig.sft.training import Scorer, Trainer
+from hydrarig.training.order import EpochOrder
+from hydrarig.training.schedules import cosine
 
 EXAMPLE = ExampleSettings(train=1, validation=1, test=0, seed=1)
 SETTINGS = SftSettings(steps=4, batch_size=2)
@@ -59,12 +61,12 @@ class Plain:
 
     def step(self, step: int) -> float:
         positions = range(step * SETTINGS.batch_size, (step + 1) * SETTINGS.batch_size)
-        loss = self.loss([chat(self.train[sample_index(p, len(self.train), 0)]) for p in positions])
+        order = EpochOrder(len(self.train), 0)
+        loss = self.loss([chat(self.train[order[p]]) for p in positions])
         self.optimizer.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.weights, 1.0)
-        rate = SETTINGS.learning_rate * rate_share(step, SETTINGS.steps)
-        self.optimizer.param_groups[0]["lr"] = rate
+        self.optimizer.param_groups[0]["lr"] = SETTINGS.learning_rate * cosine(step, SETTINGS.steps)
         self.optimizer.step()
         return loss.item()
 

@@ -1,4 +1,4 @@
-"""Posed RGB-D frames: what simulators film, packs store and carriers read."""
+"""Posed RGB-D frames: what simulators render, packs store and carriers read."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ class Frames:
 
     rgb: NDArray[np.uint8]  # [F, H, W, 3]
     depth: NDArray[np.float32]  # [F, H, W], distance along the ray; 0 where invalid
-    lens: NDArray[np.float32]  # [F, 3, 3]
+    lens: NDArray[np.float32]  # [F, 3, 3], intrinsics
     pose: NDArray[np.float32]  # [F, 4, 4], camera to world
     ids: NDArray[np.int64]  # [F], rising
 

@@ -7,9 +7,10 @@ import torch.nn.functional as F
 
 from benchmarks.baselines import carrier_plain as plain
 from benchmarks.carrier_oracle import disagreement, room, twins
-from hydrarig.carrier import Action, FastWeightCarrier, SceneStream, fastweight, winograd
-from hydrarig.carrier.encoder import Encoder
-from hydrarig.carrier.layers import convolve
+from hydrarig.carrier import FastWeightCarrier, SceneStream, WriteMode, winograd
+from hydrarig.carrier.convolution import convolve
+from hydrarig.carrier.fastweight import model
+from hydrarig.carrier.fastweight.encoder import Encoder
 
 SMALL = plain.Size(image=(48, 64))
 MIXED = ["ALL", "OFF", "FUSE", "COMPLETE", "FUSE", "ALL", "OFF", "COMPLETE"]
@@ -32,7 +33,7 @@ def test_loss_and_gradients_match_the_plain_carrier(actions):
     ids=str,
 )
 def test_other_sizes_match_too_in_several_batches(changes, monkeypatch):
-    monkeypatch.setattr(fastweight, "BATCH_VALUES", 6000)
+    monkeypatch.setattr(model, "BATCH_VALUES", 6000)
     loss, gradient = disagreement(replace(SMALL, **changes), MIXED, seed=1)
     assert loss < 1e-5
     assert gradient < 1e-4
@@ -61,7 +62,7 @@ def test_default_size_and_blindness_to_depth(film):
     rule = sum(p.numel() for p in carrier.writer.parameters())
     assert (sum(p.numel() for p in carrier.parameters()) - rule, rule) == (5125, 528)
     first, second = (
-        carrier.build(carrier.unroll(f, [Action.ALL] * 8, None)).logit
+        carrier.build(carrier.unroll(f, [WriteMode.ALL] * 8, None)).logit
         for f in (frames, replace(frames, depth=0 * frames.depth))
     )
     assert torch.equal(first, second)

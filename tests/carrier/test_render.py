@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from hydrarig.carrier import export
 from hydrarig.carrier.geometry import Box
-from hydrarig.carrier.loss import fused_loss, torch_loss
-from hydrarig.carrier.render import Rays, Scene, render
+from hydrarig.carrier.render.loss import fused_loss, torch_loss
+from hydrarig.carrier.render.volume import Rays, Scene, render
 from hydrarig.envs.camera import look_at, pinhole
 
 LOW, HIGH = np.array([[-1, -2, 0], [1, 2, 3]], np.float32)

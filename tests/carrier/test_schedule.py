@@ -1,16 +1,11 @@
 from collections import Counter
 
 import pytest
-import torch
 import yaml
-from hypothesis import given
-from hypothesis import strategies as st
 
-from benchmarks.baselines.carrier_plain import deal
-from hydrarig.carrier import Action, Schedule
-from hydrarig.carrier.training import Cycle
+from hydrarig.carrier import Schedule, WriteMode
 
-OFF, FUSE, COMPLETE, ALL = Action
+OFF, FUSE, COMPLETE, ALL = WriteMode
 
 
 def test_actions_and_trajectories_each_fill_half_a_cycle():
@@ -41,10 +36,3 @@ def test_trajectories_alone_with_yamls_unquoted_off():
 def test_wrong_schedules_are_refused(fields, message):
     with pytest.raises(ValueError, match=message):
         Schedule(stream=2, **fields)
-
-
-@given(st.integers(1, 9), st.integers(0, 99), st.lists(st.integers(0, 40), max_size=8))
-def test_a_cycle_deals_like_the_plain_one_wherever_it_resumes(count, seed, draws):
-    dealer, cycle = deal(count, torch.Generator().manual_seed(seed)), Cycle(count, seed)
-    dealt = [next(dealer) for _ in range(41)]
-    assert [cycle[draw] for draw in draws] == [dealt[draw] for draw in draws]

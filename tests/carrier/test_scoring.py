@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hydrarig.carrier import Action, VoxelCarrier
+from hydrarig.carrier import VoxelCarrier, WriteMode
 from hydrarig.carrier.geometry import pixel_rays, surface_points
 from hydrarig.carrier.reprojection import PointCloud
 from hydrarig.carrier.scoring import Scorer, seen_pixels
@@ -55,7 +55,7 @@ def test_scores_of_a_known_error():
     frames.depth[12:, :5] = 0
     entry = type("Entry", (), {"id": "wall", "split": "test", "frames": frames})
     surveys = Surveys([entry], LAYOUT, split="test")
-    scorer = Scorer(VoxelCarrier(voxels=64, samples=4), surveys, [Action.OFF] * 8, surveys[0])
+    scorer = Scorer(VoxelCarrier(voxels=64, samples=4), surveys, [WriteMode.OFF] * 8, surveys[0])
     scorer.step(0)
     metrics = scorer.metrics()
     assert metrics["constant/depth_abs_rel"] == pytest.approx(0.5)
@@ -67,7 +67,7 @@ def test_scores_of_a_known_error():
 
 def test_controls_rank_as_they_must(episodes, bounds):
     surveys = Surveys(episodes(5, size=24), LAYOUT, split="train", bounds=bounds)
-    scorer = Scorer(VoxelCarrier(width=4), surveys, [Action.ALL] * 8, surveys[0])
+    scorer = Scorer(VoxelCarrier(width=4), surveys, [WriteMode.ALL] * 8, surveys[0])
     for index in range(5):
         scorer.step(index)
     metrics = scorer.metrics()

@@ -6,7 +6,7 @@ import torch
 
 from benchmarks.baselines import carrier_plain as plain
 from benchmarks.carrier_oracle import as_ours, room, twins
-from hydrarig.carrier import Action, Schedule, VoxelCarrier
+from hydrarig.carrier import Schedule, VoxelCarrier, WriteMode
 from hydrarig.carrier.scoring import Scorer
 from hydrarig.carrier.surveys import Surveys
 from hydrarig.carrier.training import Phase, Trainer
@@ -30,7 +30,7 @@ def test_both_phases_follow_a_plain_training_loop():
     for done, schedule in ((0, None), (4, Schedule(stream=8, actions=names))):
         trained = [*carrier.parameters(), *(writer.parameters() if schedule else ())]
         adam = torch.optim.Adam(trained, 1e-3)
-        phase = Phase(steps=4, rate=1e-3)
+        phase = Phase(steps=4, lr=1e-3)
         trainer = Trainer(ours, surveys, phase, seed=5, schedule=schedule, done=done)
         for step in range(4):
             scene, query = next(scenes), 12 + next(queries)
@@ -63,7 +63,7 @@ def test_the_voxel_carrier_learns_and_only_phase_b_moves_its_gate(episodes, boun
     held_out = Surveys(episodes(4, "test", first=50), LAYOUT, split="test", bounds=bounds)
 
     def error():
-        scorer = Scorer(carrier, held_out, [Action.ALL] * 8, surveys[0])
+        scorer = Scorer(carrier, held_out, [WriteMode.ALL] * 8, surveys[0])
         for index in range(4):
             scorer.step(index)
         return scorer.metrics()["depth_abs_rel"]
@@ -71,7 +71,7 @@ def test_the_voxel_carrier_learns_and_only_phase_b_moves_its_gate(episodes, boun
     before = error()
     for schedule, steps in ((None, 40), (ALL, 5)):
         gate = copy.deepcopy(carrier.writer.state_dict())
-        phase = Phase(steps=steps, rate=5e-3, anneal=True, mirror=True)
+        phase = Phase(steps=steps, lr=5e-3, anneal=True, mirror=True)
         trainer = Trainer(carrier, surveys, phase, seed=0, schedule=schedule)
         for step in range(steps):
             trainer.step(step)
@@ -83,7 +83,7 @@ def test_the_voxel_carrier_learns_and_only_phase_b_moves_its_gate(episodes, boun
 def test_a_non_finite_loss_stops_before_any_change(episodes):
     carrier = VoxelCarrier(voxels=64, width=4, samples=4)
     trainer = Trainer(
-        carrier, Surveys(episodes(1), LAYOUT, split="train"), Phase(steps=1, rate=1), seed=0
+        carrier, Surveys(episodes(1), LAYOUT, split="train"), Phase(steps=1, lr=1), seed=0
     )
     carrier.network.head.bias.data[0] = np.nan
     before = copy.deepcopy(carrier.state_dict())

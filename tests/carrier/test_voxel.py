@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from hydrarig.carrier import Action, SceneStream, VoxelCarrier, deploy, saved
+from hydrarig.carrier import SceneStream, VoxelCarrier, WriteMode, deploy, saved
 from hydrarig.envs.tabletop.reach import Reach
 from hydrarig.frames import SurveyLayout
 
@@ -64,11 +64,11 @@ def test_scenes_computed_together_equal_those_computed_alone(film, bounds, boxed
 def test_each_action_writes_its_own_part(film, bounds):
     frames, carrier = film(0), VoxelCarrier(voxels=512)
     start = carrier.unroll(frames[:4], (), bounds)
-    for action in Action:
+    for action in WriteMode:
         state = carrier.advance(start, frames[4:5], [action])
         assert (not torch.equal(state.memory.weight, start.memory.weight)) == action.fuses
         assert (not torch.equal(state.completion, start.completion)) == action.completes
-        assert len(state.cache) == (action is Action.COMPLETE)
+        assert len(state.cache) == (action is WriteMode.COMPLETE)
 
 
 def test_feeding_one_by_one_equals_the_unroll_that_trains(film, bounds):
@@ -79,7 +79,7 @@ def test_feeding_one_by_one_equals_the_unroll_that_trains(film, bounds):
     for index, name in enumerate(names, 4):
         stream.feed(frames[index : index + 1], name)
         stream.scene()
-    wanted = carrier.build(carrier.unroll(frames[:12], [*map(Action.parse, names)], bounds))
+    wanted = carrier.build(carrier.unroll(frames[:12], [*map(WriteMode.parse, names)], bounds))
     torch.testing.assert_close(stream.scene().logit, wanted.logit, atol=1e-3, rtol=1e-4)
 
 
@@ -105,7 +105,7 @@ def test_the_stream_refuses_what_it_cannot_use(film):
     stream = SceneStream(VoxelCarrier(voxels=512), frames[:4])
     with pytest.raises(ValueError, match="frame 5 has a pose that is not rigid"):
         stream.feed(replace(frames, pose=frames.pose * 2)[5:6])
-    with pytest.raises(ValueError, match="action must be among OFF, FUSE, COMPLETE, ALL"):
+    with pytest.raises(ValueError, match="mode must be among OFF, FUSE, COMPLETE, ALL"):
         stream.feed(frames[5:6], "write")
     with pytest.raises(ValueError, match="rgb must be uint8"):
         stream.feed(replace(frames, rgb=frames.rgb / 255)[5:6])
@@ -116,7 +116,7 @@ def test_the_stream_refuses_what_it_cannot_use(film):
 
 
 def test_the_gates_kernel_computes_what_training_does(film, bounds):
-    carrier, actions = VoxelCarrier(voxels=512), [Action.FUSE] * 8
+    carrier, actions = VoxelCarrier(voxels=512), [WriteMode.FUSE] * 8
     torch.nn.init.normal_(carrier.writer.out)
     learning = carrier.unroll(film(0)[:12], actions, bounds).memory
     with torch.no_grad():

@@ -13,7 +13,7 @@ from hydrarig.packs.program.dataset import ProgramDataset
 from hydrarig.sft import model as models
 from hydrarig.sft.encoding import EncodedSplit, Encoder, chat
 from hydrarig.sft.settings import SftSettings
-from hydrarig.sft.training import Scorer, Trainer, sample_index
+from hydrarig.sft.training import Scorer, Trainer
 
 SETTINGS = SftSettings(steps=20, learning_rate=0.02)
 
@@ -95,16 +95,6 @@ def test_the_cache_changes_nothing_and_accumulation_only_rounding(model_folder, 
     assert losses(cache_bytes=0) == usual
     assert losses(replace(SETTINGS, batch_size=2, accumulate=2)) == pytest.approx(usual, rel=1e-3)
     assert losses(replace(SETTINGS, dtype="bfloat16")) == pytest.approx(usual, rel=0.1)
-
-
-def test_each_epoch_is_a_new_permutation():
-    def epoch(number, seed):
-        return [sample_index(20 * number + offset, 20, seed) for offset in range(20)]
-
-    orders = [epoch(1, 0), epoch(0, 0), epoch(0, 1)]
-    assert all(sorted(order) == list(range(20)) for order in orders)
-    assert len(set(map(tuple, orders))) == 3
-    assert epoch(1, 0) == orders[0]
 
 
 def test_control_tokens_in_a_packs_text_stay_text(model_folder, pack_folder):

@@ -3,7 +3,7 @@ defaults:
   - /control: feedback
   - /demonstrator: learned
   - _self_
-  - override /carrier: none # there is nothing to film
+  - override /carrier: none # there is nothing to survey
 
 env:
   _target_: hydrarig.envs.gym.GymEnv

@@ -94,21 +94,22 @@ class Backward:
     """
 
     def __init__(self, forward: Pass, into: Ensemble, rows: int, counted: int) -> None:
-        slopes = _buffers(forward.network, rows)
-        self.output_slope = slopes[-1]  # [E, rows, out], for the caller to fill
-        self.first_slope = slopes[0]  # [E, rows, width], at the first layer's output
+        grads = _buffers(forward.network, rows)
+        self.output_grad = grads[-1]  # [E, rows, out], for the caller to fill
+        self.first_grad = grads[0]  # [E, rows, width], at the first layer's output
         self._calls: list[Callable[[], Tensor]] = []
-        for layer, slope in reversed(list(enumerate(slopes))):
+        for layer, grad in reversed(list(enumerate(grads))):
             x = forward.activations[layer][:, :rows]
             self._calls += [
-                _product(x[:, :counted].mT, slope[:, :counted], into.weights[layer]),
-                partial(torch.sum, slope[:, :counted], 1, keepdim=True, out=into.biases[layer]),
+                _product(x[:, :counted].mT, grad[:, :counted], into.weights[layer]),
+                partial(torch.sum, grad[:, :counted], 1, keepdim=True, out=into.biases[layer]),
             ]
             if layer:
-                below, gate = slopes[layer - 1], torch.ops.aten.threshold_backward.grad_input
+                below, active = grads[layer - 1], torch.empty_like(grads[layer - 1])
                 self._calls += [
-                    _product(slope, forward.network.weights[layer].mT, below),
-                    partial(gate, below, x, 0, grad_input=below),
+                    _product(grad, forward.network.weights[layer].mT, below),
+                    partial(torch.sign, x, out=active),  # ReLU's derivative, since x is its output
+                    partial(below.mul_, active),
                 ]
 
     def __call__(self) -> None:

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from hydrarig import ranges
-from hydrarig.adam import Adam
 from hydrarig.agents.networks import Backward, Ensemble, Pass
 from hydrarig.agents.replay import Replay, Sequences
 from hydrarig.envs.base import EnvSpec, Vector
+from hydrarig.training.adam import Adam
 
 CRITICS = 2
 LOG_STD_RANGE = (-20.0, 2.0)
@@ -47,7 +47,7 @@ class Sac:
         self.settings = settings = settings or SacSettings()
         self._device = torch.device(device)
         self._middle = (spec.action_high + spec.action_low) / 2
-        self._reach = np.maximum((spec.action_high - spec.action_low) / 2, 1e-12)
+        self._half_range = np.maximum((spec.action_high - spec.action_low) / 2, 1e-12)
         self._generator = torch.Generator(self._device).manual_seed(seed)
         (observed,), (controlled,) = spec.observation_shape, spec.action_shape
         actor = (1, (observed, *settings.hidden, 2 * controlled))
@@ -74,13 +74,15 @@ class Sac:
         # One pass of the actor serves s and s'; one of the critics serves the actions taken and
         # those that the actor proposes.
         size = settings.batch
-        self._act = Pass(self.policy, 1)
-        self._propose = Pass(self.policy, 2 * size)
-        self._judge = Pass(self.critics, 2 * size)
-        self._judge_later = Pass(self.targets, size)
-        self._propose_back = Backward(self._propose, Ensemble(actor_gradient, *actor), size, size)
-        self._judge_back = Backward(
-            self._judge, Ensemble(critic_gradient, *critics), 2 * size, size
+        self._acting_pass = Pass(self.policy, 1)
+        self._actor_pass = Pass(self.policy, 2 * size)
+        self._critic_pass = Pass(self.critics, 2 * size)
+        self._target_pass = Pass(self.targets, size)
+        self._actor_backward = Backward(
+            self._actor_pass, Ensemble(actor_gradient, *actor), size, size
+        )
+        self._critic_backward = Backward(
+            self._critic_pass, Ensemble(critic_gradient, *critics), 2 * size, size
         )
 
         self.actor = nn.Module()
@@ -90,11 +92,11 @@ class Sac:
 
     @torch.inference_mode()
     def act(self, observation: Vector, explore: bool) -> Vector:
-        self._act.inputs.copy_(torch.from_numpy(observation))
-        mean, log_std = self._act().view(2, -1)
+        self._acting_pass.inputs.copy_(torch.from_numpy(observation))
+        mean, log_std = self._acting_pass().view(2, -1)
         if explore:
             mean = mean.addcmul(log_std.clamp(*LOG_STD_RANGE).exp_(), self._noise(mean.shape))
-        return self._middle + self._reach * np.tanh(mean.cpu().numpy())
+        return self._middle + self._half_range * np.tanh(mean.cpu().numpy())
 
     @torch.inference_mode()
     def update(self, replay: Replay) -> dict[str, Tensor]:
@@ -120,8 +122,8 @@ class Sac:
         observations, replayed, rewards, bootstrap = self._transitions(batch)
         temperature = self.log_temperature.exp()
 
-        self._propose.inputs.copy_(observations)
-        mean, raw_log_std = self._propose()[0].chunk(2, dim=1)
+        self._actor_pass.inputs.copy_(observations)
+        mean, raw_log_std = self._actor_pass()[0].chunk(2, dim=1)
         log_std = raw_log_std.clamp(*LOG_STD_RANGE)
         spread = log_std.exp().mul_(noise)
         actions = (mean + spread).tanh_()
@@ -129,28 +131,29 @@ class Sac:
         padded = squash + SQUASH_EPSILON
         entropy = padded.log().add_(log_std).addcmul_(noise, noise, value=0.5).sum(1)
         entropy += width * math.log(2 * math.pi) / 2
-        now, later = torch.cat([observations, actions], dim=1).chunk(2)
+        current, following = torch.cat([observations, actions], dim=1).chunk(2)
 
-        self._judge_later.inputs.copy_(later)
-        worth = self._judge_later().amin(0).view(size).addcmul_(temperature, entropy[size:])
-        target = rewards.addcmul(bootstrap, worth)
+        self._target_pass.inputs.copy_(following)
+        next_value = self._target_pass().amin(0).view(size).addcmul_(temperature, entropy[size:])
+        target = rewards.addcmul(bootstrap, next_value)
 
-        torch.cat([replayed, now], out=self._judge.inputs)
-        fitted, proposed = self._judge().view(CRITICS, 2, size).unbind(1)
-        error = fitted - target
-        lowest = proposed.flip(0).sub_(proposed).heaviside_(self._half)  # a tie is shared
-        slope = self._judge_back.output_slope.view(CRITICS, -1)
-        torch.cat([error, lowest.neg_()], dim=1, out=slope).mul_(1 / size)
-        self._judge_back()
-        by_input = self._judge_back.first_slope[:, size:].mT
-        by_action = torch.bmm(self._action_weights, by_input).sum(0).T
+        torch.cat([replayed, current], out=self._critic_pass.inputs)
+        q_taken, q_actor = self._critic_pass().view(CRITICS, 2, size).unbind(1)
+        error = q_taken - target
+        lowest = q_actor.flip(0).sub_(q_actor).heaviside_(self._half)  # a tie is shared
+        grad = self._critic_backward.output_grad.view(CRITICS, -1)
+        torch.cat([error, lowest.neg_()], dim=1, out=grad).mul_(1 / size)
+        self._critic_backward()
+        input_grad = self._critic_backward.first_grad[:, size:].mT
+        action_grad = torch.bmm(self._action_weights, input_grad).sum(0).T
 
         weight = temperature / size
-        by_mean = by_action.addcdiv_(actions[:size] * weight, padded[:size], value=2)
-        by_mean *= squash[:size]
-        by_log_std = (by_mean * spread[:size]).sub_(weight).mul_((log_std == raw_log_std)[:size])
-        torch.cat([by_mean.T, by_log_std.T], out=self._propose_back.output_slope[0].T)
-        self._propose_back()
+        mean_grad = action_grad.addcdiv_(actions[:size] * weight, padded[:size], value=2)
+        mean_grad *= squash[:size]
+        unclamped = (log_std == raw_log_std)[:size]
+        log_std_grad = (mean_grad * spread[:size]).sub_(weight).mul_(unclamped)
+        torch.cat([mean_grad.T, log_std_grad.T], out=self._actor_backward.output_grad[0].T)
+        self._actor_backward()
 
         mean_entropy = entropy[:size].mean(0, keepdim=True)
         torch.add(mean_entropy, width, out=self._temperature_gradient)
@@ -167,7 +170,7 @@ class Sac:
         for reward, decay in zip(batch.rewards.T, decays.T):
             rewards, bootstrap = rewards + bootstrap * reward, bootstrap * decay
         observations = np.concatenate([batch.observations[:, 0], batch.observations[:, -1]])
-        taken = (batch.actions[:, 0] - self._middle) / self._reach
+        taken = (batch.actions[:, 0] - self._middle) / self._half_range
         replayed = np.concatenate([batch.observations[:, 0], taken], axis=1)
         arrays = (observations, replayed, rewards, bootstrap)
         return [torch.from_numpy(array).to(self._device) for array in arrays]

@@ -1,8 +1,25 @@
 """Scene carriers: networks that turn posed frames into a volume that any camera can render."""
 
-from hydrarig.carrier.base import Carrier, SceneStream
-from hydrarig.carrier.fastweight import FastWeightCarrier
-from hydrarig.carrier.schedule import Action, Schedule
-from hydrarig.carrier.voxel import VoxelCarrier
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["Action", "Carrier", "FastWeightCarrier", "SceneStream", "Schedule", "VoxelCarrier"]
+# The models are left out: keys follow these imports too, and would then cover both models.
+if TYPE_CHECKING:
+    from hydrarig.carrier.base import Carrier, SceneStream
+    from hydrarig.carrier.schedule import Schedule, WriteMode
+
+_MODULES = {
+    "Carrier": "base",
+    "FastWeightCarrier": "fastweight",
+    "SceneStream": "base",
+    "Schedule": "schedule",
+    "VoxelCarrier": "voxel",
+    "WriteMode": "schedule",
+}
+__all__ = ["Carrier", "FastWeightCarrier", "SceneStream", "Schedule", "VoxelCarrier", "WriteMode"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

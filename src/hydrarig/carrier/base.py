@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from hydrarig.carrier.geometry import Box, Floats
-from hydrarig.carrier.loss import Loss, rendering_loss, target_of
-from hydrarig.carrier.render import Measurements, Rays, Scene, render
-from hydrarig.carrier.schedule import Action
+from hydrarig.carrier.render.loss import Loss, rendering_loss, target_of
+from hydrarig.carrier.render.volume import Measurements, Rays, Scene, render
+from hydrarig.carrier.schedule import WriteMode
 from hydrarig.carrier.surveys import check_arrays, check_cameras, clean_depth
 from hydrarig.frames import Frames
 
@@ -22,8 +22,8 @@ from hydrarig.frames import Frames
 class Carrier(nn.Module, ABC):
     """Turns posed frames into a scene. Its dataclass fields are its config.
 
-    The write rule is the submodule `writer`, which phase A freezes. A carrier's state is its own
-    business, and is never changed in place.
+    The write rule is the submodule `writer`, which phase A freezes. A state is opaque to
+    callers, and is never changed in place.
     """
 
     reads_depth: ClassVar[bool] = False
@@ -37,21 +37,21 @@ class Carrier(nn.Module, ABC):
         """An empty state for a scene. The context may place its box, but is not yet taken in."""
 
     @abstractmethod
-    def warmup_actions(self, count: int) -> list[Action]:
-        """The actions under which warm-up frames are taken in, whatever the schedule."""
+    def warmup_actions(self, count: int) -> list[WriteMode]:
+        """The modes under which warm-up frames are taken in, whatever the schedule."""
 
     @abstractmethod
-    def advance(self, state: Any, frames: Frames, actions: Sequence[Action]) -> Any:
-        """The state after the frames, each under its action."""
+    def advance(self, state: Any, frames: Frames, modes: Sequence[WriteMode]) -> Any:
+        """The state after the frames, each under its mode."""
 
     @abstractmethod
     def build(self, state: Any) -> Scene: ...
 
-    def unroll(self, observed: Frames, actions: Sequence[Action], bounds: Floats | None) -> Any:
-        """The state after a survey whose last `len(actions)` frames are its stream."""
-        actions = [*self.warmup_actions(len(observed) - len(actions)), *actions]
-        written = max((i for i, a in enumerate(actions) if a is not Action.OFF), default=0)
-        return self.advance(self.blank(observed[: written + 1], bounds), observed, actions)
+    def unroll(self, observed: Frames, modes: Sequence[WriteMode], bounds: Floats | None) -> Any:
+        """The state after a survey whose last `len(modes)` frames are its stream."""
+        modes = [*self.warmup_actions(len(observed) - len(modes)), *modes]
+        written = max((i for i, m in enumerate(modes) if m is not WriteMode.OFF), default=0)
+        return self.advance(self.blank(observed[: written + 1], bounds), observed, modes)
 
     def paired(self, observed: Frames, bounds: Floats | None) -> list[Scene]:
         """Phase A's scenes: the even frames and the odd frames, each taken in as a warm-up."""
@@ -93,25 +93,25 @@ class SceneStream:
         carrier: Carrier,
         frames: Frames,
         bounds: ArrayLike | None = None,
-        actions: Sequence[Action] = (),
+        modes: Sequence[WriteMode] = (),
     ) -> None:
-        """`frames` are the warm-up, then one stream frame for each of `actions`.
+        """`frames` are the warm-up, then one stream frame for each of `modes`.
 
         `bounds` are the scene's low and high corner; without them, the frames place the box.
         """
-        if len(frames) <= len(actions):
+        if len(frames) <= len(modes):
             raise ValueError("a scene needs at least one warm-up frame")
         self.carrier = carrier
         corners = None if bounds is None else np.asarray(bounds, np.float32)
         with torch.no_grad():
-            self.state = carrier.unroll(_checked(frames), actions, corners)
+            self.state = carrier.unroll(_checked(frames), modes, corners)
         self._scene: Scene | None = None
 
     @torch.no_grad()
-    def feed(self, frames: Frames, action: Action | str = Action.ALL) -> None:
-        """Take in one frame, such as `survey[5:6]`, or several under the same action."""
-        actions = [Action.parse(action)] * len(frames)
-        self.state = self.carrier.advance(self.state, _checked(frames), actions)
+    def feed(self, frames: Frames, mode: WriteMode | str = WriteMode.ALL) -> None:
+        """Take in one frame, such as `survey[5:6]`, or several under the same mode."""
+        modes = [WriteMode.parse(mode)] * len(frames)
+        self.state = self.carrier.advance(self.state, _checked(frames), modes)
         self._scene = None
 
     @torch.no_grad()
@@ -120,9 +120,9 @@ class SceneStream:
             self._scene = self.carrier.build(self.state)
         return self._scene
 
-    def render(self, lens: ArrayLike, pose: ArrayLike, size: tuple[int, int]) -> Measurements:
+    def render(self, intrinsics: ArrayLike, pose: ArrayLike, size: tuple[int, int]) -> Measurements:
         """What a camera with an image of (H, W) would measure now."""
-        return render(self.scene(), np.asarray(lens, np.float32), np.asarray(pose), size)
+        return render(self.scene(), np.asarray(intrinsics, np.float32), np.asarray(pose), size)
 
 
 def _checked(frames: Frames) -> Frames:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hydrarig.carrier import saved
 from hydrarig.carrier.base import Carrier, SceneStream
-from hydrarig.carrier.schedule import Action
+from hydrarig.carrier.schedule import WriteMode
 from hydrarig.frames import Frames
 
 
@@ -24,7 +24,7 @@ class Deployed:
     def __init__(self, carrier: Carrier, card: saved.Card) -> None:
         self.carrier, self.card = carrier.requires_grad_(False).eval(), card
         self.bounds = None if card.bounds is None else np.array(card.bounds, np.float32)
-        self.trajectory = [Action(name) for name in card.trajectory]
+        self.trajectory = [WriteMode(name) for name in card.trajectory]
 
     def scene(self, frames: Frames) -> SceneVolume:
         """Feed a survey's warm-up and stream under the trained schedule; queries are not read."""

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from hydrarig.carrier.geometry import transform
-from hydrarig.carrier.render import Scene
+from hydrarig.carrier.render.volume import Scene
 from hydrarig.carrier.scoring import Comparison
 
 TILE, HEADER, GAP = 144, 16, 2

@@ -63,14 +63,14 @@ def pixel_grid(size: tuple[int, ...]) -> Floats:
     return np.stack([cols, rows, np.ones_like(rows)])
 
 
-def unprojection(lens: Floats, pose: Floats) -> Floats:
+def unprojection(intrinsics: Floats, pose: Floats) -> Floats:
     """The matrices [..., 3, 3] that take (u, v, 1) to a vector along that pixel's ray."""
-    return (pose[..., :3, :3] @ np.linalg.inv(lens)).astype(np.float32)
+    return (pose[..., :3, :3] @ np.linalg.inv(intrinsics)).astype(np.float32)
 
 
-def pixel_rays(lens: Floats, pose: Floats, size: tuple[int, ...]) -> Floats:
+def pixel_rays(intrinsics: Floats, pose: Floats, size: tuple[int, ...]) -> Floats:
     """Unit directions [..., 3, H * W] through the pixels of cameras with images of (H, W)."""
-    return normalised(unprojection(lens, pose) @ pixel_grid(size))
+    return normalised(unprojection(intrinsics, pose) @ pixel_grid(size))
 
 
 def normalised(vectors: NDArray) -> NDArray:
@@ -88,20 +88,20 @@ def surface_points(frames: Frames) -> Floats:
     return frames.pose[:, :3, 3:] + rays * frames.depth.reshape(len(frames), 1, -1)
 
 
-def project(lens: Floats, pose: Floats, points: Floats) -> tuple[Floats, Floats]:
+def project(intrinsics: Floats, pose: Floats, points: Floats) -> tuple[Floats, Floats]:
     """Pixel coordinates (u, v) [..., 2, N] of points [3, N], and the points in the camera's frame.
 
     The coordinates mean nothing where the camera's z is not above EPS.
     """
     local = transform(np.linalg.inv(pose), points)
-    return (lens[..., :2, :] @ local) / np.maximum(local[..., 2:, :], EPS), local
+    return (intrinsics[..., :2, :] @ local) / np.maximum(local[..., 2:, :], EPS), local
 
 
 def nearest_pixels(
-    lens: Floats, pose: Floats, points: Floats, size: tuple[int, ...]
+    intrinsics: Floats, pose: Floats, points: Floats, size: tuple[int, ...]
 ) -> tuple[NDArray[np.intp], NDArray[np.intp], Floats]:
     """Which of points [3, N] fall in one image, the flat index of their pixels, and their depth."""
-    uv, local = project(lens, pose, points)
+    uv, local = project(intrinsics, pose, points)
     u, v = np.rint(uv)
     inside = np.flatnonzero((local[2] > EPS) & (u >= 0) & (u < size[1]) & (v >= 0) & (v < size[0]))
     pixel = v[inside].astype(np.intp) * size[1] + u[inside].astype(np.intp)

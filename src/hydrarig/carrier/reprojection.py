@@ -24,27 +24,27 @@ class PointCloud:
             inside, pixel, distance = nearest_pixels(
                 frames.lens[index], frames.pose[index], self.values[:3], size
             )
-            # Judged by a pixel's nearest neighbour too, or every silhouette would be eaten away.
+            # The least depth around each pixel, so that points on silhouettes are not dropped.
             nearest = _around(np.where(depth > 0, depth, np.inf)).min(0).ravel()[pixel]
             gone = (distance < nearest * (1 - SAME_SURFACE)) & np.isfinite(nearest)
             fresh = np.concatenate([points, frames.rgb[index].reshape(-1, 3).T / np.float32(255)])
             kept = np.delete(self.values, inside[gone], axis=1)
             self.values = np.concatenate([kept, fresh[:, depth.ravel() > 0]], axis=1)
 
-    def render(self, lens: Floats, pose: Floats, size: tuple[int, ...]) -> Floats | None:
+    def render(self, intrinsics: Floats, pose: Floats, size: tuple[int, ...]) -> Floats | None:
         """Colour and depth [4, H * W], or None if no point is near the view.
 
         The canvas is wider than the image, so that points just outside it help to fill holes.
         """
         height, width = size
-        wider = lens.copy()
+        wider = intrinsics.copy()
         wider[:2, 2] += width // 2, height // 2
         if (canvas := self._draw(wider, pose, (2 * height, 2 * width))) is None:
             return None
         return canvas[:, height // 2 :, width // 2 :][:, :height, :width].reshape(4, -1)
 
-    def _draw(self, lens: Floats, pose: Floats, size: tuple[int, int]) -> Floats | None:
-        inside, pixel, distance = nearest_pixels(lens, pose, self.values[:3], size)
+    def _draw(self, intrinsics: Floats, pose: Floats, size: tuple[int, int]) -> Floats | None:
+        inside, pixel, distance = nearest_pixels(intrinsics, pose, self.values[:3], size)
         if not len(inside):
             return None
         front = np.full(size[0] * size[1], np.inf, np.float32)

@@ -22,7 +22,7 @@ class Card:
     steps: int  # over all phases so far
     bounds: list[list[float]] | None
     warmup: int
-    trajectory: list[str]  # the stream's actions when deployed
+    trajectory: list[str]  # the stream's modes when deployed
     warm_start: str | None  # SHA-256 of the weights that training started from
 
 

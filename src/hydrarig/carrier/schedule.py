@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from enum import Enum
 
 
-class Action(Enum):
+class WriteMode(Enum):
+    """What a frame may write. Config and logs list these under `actions`."""
+
     OFF = "OFF"
     FUSE = "FUSE"
     COMPLETE = "COMPLETE"
@@ -14,24 +16,24 @@ class Action(Enum):
 
     @property
     def fuses(self) -> bool:
-        return self in (Action.FUSE, Action.ALL)
+        return self in (WriteMode.FUSE, WriteMode.ALL)
 
     @property
     def completes(self) -> bool:
-        return self in (Action.COMPLETE, Action.ALL)
+        return self in (WriteMode.COMPLETE, WriteMode.ALL)
 
     @classmethod
-    def parse(cls, name: "Action | str | bool", key: str = "action") -> "Action":
+    def parse(cls, name: "WriteMode | str | bool", key: str = "mode") -> "WriteMode":
         """Names ignore case. YAML reads an unquoted OFF as false."""
-        if isinstance(name, Action):
+        if isinstance(name, WriteMode):
             return name
-        spelled = "OFF" if name is False else str(name).upper()
-        if spelled not in cls.__members__:
+        upper = "OFF" if name is False else str(name).upper()
+        if upper not in cls.__members__:
             raise ValueError(f"{key} must be among {', '.join(cls.__members__)}, got {name!r}")
-        return cls[spelled]
+        return cls[upper]
 
 
-Trajectory = tuple[Action, ...]
+Trajectory = tuple[WriteMode, ...]
 Name = str | bool
 
 
@@ -56,22 +58,22 @@ class Schedule:
 
     def entries(self) -> list[Trajectory]:
         """One cycle of training. Actions and trajectories each fill half of it, actions first."""
-        held = [*dict.fromkeys(self._spell(name, "actions") for name in self.actions)]
-        explicit = [*dict.fromkeys(self._spell(row, "trajectories") for row in self.trajectories)]
+        held = [*dict.fromkeys(self._expand(name, "actions") for name in self.actions)]
+        explicit = [*dict.fromkeys(self._expand(row, "trajectories") for row in self.trajectories)]
         if not held or not explicit:
             return held + explicit
         half = math.lcm(len(held), len(explicit))
         return held * (half // len(held)) + explicit * (half // len(explicit))
 
     def deployed(self) -> Trajectory:
-        return self.entries()[0] if self.deploy is None else self._spell(self.deploy, "deploy")
+        return self.entries()[0] if self.deploy is None else self._expand(self.deploy, "deploy")
 
-    def _spell(self, entry: Name | Sequence[Name], key: str) -> Trajectory:
+    def _expand(self, entry: Name | Sequence[Name], key: str) -> Trajectory:
         if isinstance(entry, str | bool):
-            return (Action.parse(entry, key),) * self.stream
+            return (WriteMode.parse(entry, key),) * self.stream
         if len(entry) != self.stream:
             raise ValueError(
                 f"{key} must give one action for each of the {self.stream} stream frames, "
                 f"got {len(entry)}"
             )
-        return tuple(Action.parse(name, key) for name in entry)
+        return tuple(WriteMode.parse(name, key) for name in entry)

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from hydrarig.carrier.base import Carrier
 from hydrarig.carrier.geometry import Floats, nearest_pixels, surface_points
-from hydrarig.carrier.loss import colour_and_depth, target_of
-from hydrarig.carrier.render import Scene
+from hydrarig.carrier.render.loss import colour_and_depth, target_of
+from hydrarig.carrier.render.volume import Scene
 from hydrarig.carrier.reprojection import PointCloud
-from hydrarig.carrier.schedule import Action
+from hydrarig.carrier.schedule import WriteMode
 from hydrarig.carrier.surveys import Survey, Surveys
 
 METHODS = ("carrier", "constant", "reprojection", "off", "other")
@@ -37,20 +37,20 @@ def seen_pixels(survey: Survey) -> NDArray[np.bool_]:
     """Which query pixels [Q, H * W] show a point that some observed frame measured."""
     observed, points = survey.observed, np.concatenate(surface_points(survey.queries), axis=1)
     seen = np.zeros(points.shape[1], bool)
-    for lens, pose, depth in zip(observed.lens, observed.pose, observed.depth):
-        inside, pixel, distance = nearest_pixels(lens, pose, points, depth.shape)
+    for intrinsics, pose, depth in zip(observed.lens, observed.pose, observed.depth):
+        inside, pixel, distance = nearest_pixels(intrinsics, pose, points, depth.shape)
         seen[inside] |= np.abs(depth.ravel()[pixel] - distance) < SEEN_TOLERANCE * distance
     return seen.reshape(len(survey.queries), -1)
 
 
 class Scorer:
-    """Scores one survey a step. `stranger` lends its memory if there is only one survey."""
+    """Scores one survey a step. `fallback` is the `other` control if there is only one survey."""
 
     def __init__(
-        self, carrier: Carrier, surveys: Surveys, trajectory: Sequence[Action], stranger: Survey
+        self, carrier: Carrier, surveys: Surveys, trajectory: Sequence[WriteMode], fallback: Survey
     ) -> None:
         self.carrier, self.surveys = carrier, surveys
-        self.trajectory, self._stranger = trajectory, stranger
+        self.trajectory, self._fallback = trajectory, fallback
         # For each survey, method and region (seen, unseen): pixels, then sums of three errors.
         self.sums = np.zeros((len(surveys), len(METHODS), 2, 4))
 
@@ -82,10 +82,10 @@ class Scorer:
         other = self.surveys[(index or len(self.surveys)) - 1] if len(self.surveys) > 1 else None
         scenes = {
             "carrier": self._build(survey, self.trajectory),
-            "off": self._build(survey, [Action.OFF] * len(self.trajectory)),
-            "other": self._build(other or self._stranger, self.trajectory),
+            "off": self._build(survey, [WriteMode.OFF] * len(self.trajectory)),
+            "other": self._build(other or self._fallback, self.trajectory),
         }
-        # The borrowed memory is set in this scene's box, or the queries might simply miss it.
+        # The other scene is put in this one's box, or the queries might miss it altogether.
         scenes["other"] = replace(scenes["other"], box=scenes["carrier"].box)
         observed, queries = survey.observed, survey.queries
         cameras = [(*camera, queries.depth.shape[1:]) for camera in zip(queries.lens, queries.pose)]
@@ -132,7 +132,5 @@ class Scorer:
         return ratios
 
     @torch.no_grad()
-    def _build(self, survey: Survey, actions: Sequence[Action]) -> Scene:
-        return self.carrier.build(
-            self.carrier.unroll(survey.observed, actions, self.surveys.bounds)
-        )
+    def _build(self, survey: Survey, modes: Sequence[WriteMode]) -> Scene:
+        return self.carrier.build(self.carrier.unroll(survey.observed, modes, self.surveys.bounds))

@@ -44,8 +44,8 @@ def check_arrays(frames: Frames) -> None:
 
 
 def check_cameras(frames: Frames) -> None:
-    """Refuse the first frame whose pose is not rigid or whose lens is not a pinhole's."""
-    pose, lens = frames.pose, frames.lens
+    """Refuse the first frame whose pose is not rigid or whose intrinsics are not a pinhole's."""
+    pose, intrinsics = frames.pose, frames.lens
     turn = np.nan_to_num(pose[:, :3, :3])
     rigid = (
         np.isfinite(pose).all((1, 2))
@@ -54,9 +54,9 @@ def check_cameras(frames: Frames) -> None:
         & (np.abs(pose[:, 3] - (0, 0, 0, 1)).max(1) < RIGID_TOLERANCE)
     )
     pinhole = (
-        np.isfinite(lens).all((1, 2))
-        & (np.minimum(lens[:, 0, 0], lens[:, 1, 1]) > 0)
-        & (lens[:, [1, 2, 2, 2], [0, 0, 1, 2]] == (0, 0, 0, 1)).all(1)
+        np.isfinite(intrinsics).all((1, 2))
+        & (np.minimum(intrinsics[:, 0, 0], intrinsics[:, 1, 1]) > 0)
+        & (intrinsics[:, [1, 2, 2, 2], [0, 0, 1, 2]] == (0, 0, 0, 1)).all(1)
     )
     for sound, fault in (
         (rigid, "a pose that is not rigid (a rotation and a translation)"),
@@ -86,8 +86,8 @@ class Surveys(Sequence[Survey]):
     """With `bounds`, query depth that ends outside them is invalid: it is not part of the scene.
     Queries that see nothing within the bounds are left out, as are surveys with no other.
 
-    The cache keeps the first surveys that fit. Under a shuffled cycle, evicting would only swap
-    one future hit for another.
+    The cache keeps the first surveys that fit. Every survey is read once an epoch, so evicting
+    would not raise the hit rate.
     """
 
     def __init__(
@@ -178,8 +178,8 @@ class Surveys(Sequence[Survey]):
 
 
 def _within(frames: Frames, bounds: Floats) -> Frames:
-    for depth, lens, pose in zip(frames.depth, frames.lens, frames.pose):
-        limits = clip_rays(pose[:3, 3], pixel_rays(lens, pose, depth.shape), *bounds)
+    for depth, intrinsics, pose in zip(frames.depth, frames.lens, frames.pose):
+        limits = clip_rays(pose[:3, 3], pixel_rays(intrinsics, pose, depth.shape), *bounds)
         near, far = (limit.reshape(depth.shape) for limit in limits)
         depth *= (depth >= near) & (depth <= far)
     usable = frames.depth.any((1, 2))

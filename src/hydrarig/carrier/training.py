@@ -1,4 +1,4 @@
-"""Phases A and B. A trainer takes one step at a time; whoever loops over it owns checkpoints."""
+"""Phases A and B. A trainer takes one step at a time; its caller saves checkpoints."""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,48 +7,26 @@ from typing import Any
 import numpy as np
 import torch
 
-from hydrarig.adam import Adam, gradient_norm
 from hydrarig.carrier.base import Carrier
-from hydrarig.carrier.loss import Loss
+from hydrarig.carrier.render.loss import Loss
 from hydrarig.carrier.schedule import Schedule
 from hydrarig.carrier.surveys import Survey, Surveys
+from hydrarig.training.adam import Adam, gradient_norm
+from hydrarig.training.order import EpochOrder
+from hydrarig.training.schedules import trapezoid
 
 
 @dataclass(frozen=True, kw_only=True)
 class Phase:
-    """`anneal` warms the rate up, then lowers it to zero. `mirror` reflects scenes at random."""
+    """`anneal` puts `lr` on the trapezoid schedule. `mirror` reflects scenes at random."""
 
     steps: int
-    rate: float
+    lr: float
     anneal: bool = False
     mirror: bool = False
 
-    def rate_at(self, step: int) -> float:
-        if not self.anneal:
-            return self.rate
-        return self.rate * min((step + 1) / 20, 1, 2 * (1 - step / self.steps))
-
-
-class Cycle:
-    """Deals every value below `count` once, then reshuffles.
-
-    A draw depends only on its number, so a cycle has no state to checkpoint or hand to phase B.
-    """
-
-    def __init__(self, count: int, seed: int) -> None:
-        self.count, self.seed = count, seed
-        self._generator = torch.Generator().manual_seed(seed)
-        self._round, self._order = -1, [0]
-
-    def __getitem__(self, draw: int) -> int:
-        wanted, place = divmod(draw, self.count)
-        if wanted < self._round:
-            self._generator.manual_seed(self.seed)
-            self._round = -1
-        while self._round < wanted:
-            self._order = torch.randperm(self.count, generator=self._generator).tolist()
-            self._round += 1
-        return self._order[place]
+    def lr_at(self, step: int) -> float:
+        return self.lr * trapezoid(step, self.steps) if self.anneal else self.lr
 
 
 class Trainer:
@@ -71,7 +49,7 @@ class Trainer:
         self._entries = schedule.entries() if schedule else []
         counts = len(surveys), surveys.layout.queries, len(self._entries)
         self._episodes, self._queries, self._trajectories = (
-            Cycle(count, seed + offset) for offset, count in enumerate(counts, 1)
+            EpochOrder(count, seed + offset) for offset, count in enumerate(counts, 1)
         )
         carrier.requires_grad_(True)
         carrier.writer.requires_grad_(schedule is not None)
@@ -89,10 +67,10 @@ class Trainer:
             survey = _mirrored(survey, self.surveys.bounds, [self.seed, number])
         carrier, bounds = self.carrier, self.surveys.bounds
         if self._entries:
-            actions, contexts = self._entries[self._trajectories[step]], [""]
-            scenes = [carrier.build(carrier.unroll(survey.observed, actions, bounds))]
+            modes, contexts = self._entries[self._trajectories[step]], [""]
+            scenes = [carrier.build(carrier.unroll(survey.observed, modes, bounds))]
         else:
-            actions, contexts = (), ["even_", "odd_"]
+            modes, contexts = (), ["even_", "odd_"]
             scenes = carrier.paired(survey.observed, bounds)
         losses = carrier.loss(scenes, survey.queries, query)
         where = f"step {number} (episode {survey.id})"
@@ -102,8 +80,8 @@ class Trainer:
             "phase_step": step,
             "scene": survey.id,
             "query": int(survey.queries.ids[query]),
-            "actions": [action.value for action in actions],
-            **self._descend(losses, self.phase.rate_at(step), where),
+            "actions": [mode.value for mode in modes],
+            **self._update(losses, self.phase.lr_at(step), where),
             **{
                 f"{context}{term}": value
                 for context, loss in zip(contexts, losses)
@@ -112,7 +90,7 @@ class Trainer:
             "valid_depth": float(np.mean(survey.queries.depth[query] > 0)),
         }
 
-    def _descend(self, losses: list[Loss], rate: float, where: str) -> dict[str, float]:
+    def _update(self, losses: list[Loss], lr: float, where: str) -> dict[str, float]:
         """One clipped Adam step, which a non-finite loss or gradient stops before any change."""
         total = torch.stack([loss.total for loss in losses]).mean()
         if not math.isfinite(loss := total.item()):
@@ -122,7 +100,7 @@ class Trainer:
         rest, rule = gradient_norm(self._rest), gradient_norm(self._rule)
         if not math.isfinite(norm := math.hypot(rest, rule)):
             raise FloatingPointError(f"the gradient is not finite ({norm}) at {where}")
-        self.optimizer.step(rate, norm)
+        self.optimizer.step(lr, norm)
         return {"loss": loss, "carrier_gradient": rest, "write_gradient": rule}
 
 

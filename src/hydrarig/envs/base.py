@@ -189,11 +189,11 @@ class Env(ABC):
 
     @property
     def bounds(self) -> NDArray[np.float32] | None:
-        """The world box that holds the scene, [low xyz, high xyz]; None if nothing is filmed."""
+        """The world box that holds the scene, [low xyz, high xyz]; None if there is no camera."""
         return None
 
     def survey(self, layout: SurveyLayout, image_size: int) -> Frames | None:
-        """Film the scene right after `reset`, leaving the episode as it was."""
+        """Posed frames of the scene right after `reset`, leaving the episode as it was."""
         return None
 
     def picture(self, size: int) -> NDArray[np.uint8] | None:

@@ -35,7 +35,7 @@ def look_at(eye: ArrayLike, target: ArrayLike) -> NDArray[np.float32]:
 
 
 def pinhole(size: int, fovy_degrees: float) -> NDArray[np.float32]:
-    """The lens [3, 3] of a square image."""
+    """The intrinsics [3, 3] of a square image."""
     focal = size / (2 * math.tan(math.radians(fovy_degrees) / 2))
     centre = (size - 1) / 2
     return np.array([[focal, 0, centre], [0, focal, centre], [0, 0, 1]], dtype=np.float32)
@@ -68,19 +68,21 @@ class Camera:
         self._textured = np.append(textures >= 0, False)
         self._tints = np.array([_mean_colour(model, texture) for texture in (*textures, -1)])
         fields = ("type", "size", "rgba", "matid", "group", "dataid")
-        self._looks = [getattr(model, f"{s}_{field}") for s in self._sources for field in fields]
-        self._looks += [model.mat_rgba, model.hfield_data, model.hfield_size]
+        self._appearance = [
+            getattr(model, f"{s}_{field}") for s in self._sources for field in fields
+        ]
+        self._appearance += [model.mat_rgba, model.hfield_data, model.hfield_size]
         self._known: tuple[bytes, _Shapes] | None = None
 
     def render(
-        self, data: mujoco.MjData, pose: ArrayLike, lens: ArrayLike, size: int
+        self, data: mujoco.MjData, pose: ArrayLike, intrinsics: ArrayLike, size: int
     ) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
         """Colour [size, size, 3] and distance along each ray [size, size], 0 where it misses."""
-        rgb, depth = self.film(data, np.asarray(pose)[None], lens, size)
+        rgb, depth = self.film(data, np.asarray(pose)[None], intrinsics, size)
         return rgb[0], depth[0]
 
     def film(
-        self, data: mujoco.MjData, poses: ArrayLike, lens: ArrayLike, size: int
+        self, data: mujoco.MjData, poses: ArrayLike, intrinsics: ArrayLike, size: int
     ) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
         """`render` from each of `poses` [F, 4, 4], sharing the work that no view changes."""
         self._place(data)
@@ -92,7 +94,7 @@ class Camera:
         eyes = np.ascontiguousarray((axes @ (poses[:, None, :3, 3] - places)[..., None])[..., 0])
         lights = axes @ LIGHT
 
-        (fx, _, cx), (_, fy, cy), _ = np.asarray(lens, dtype=np.float64).tolist()
+        (fx, _, cx), (_, fy, cy), _ = np.asarray(intrinsics, dtype=np.float64).tolist()
         optics = (fx, fy, cx, cy)
         sky, ray_lengths = _blank(optics, size)
         rgb = np.repeat(sky[None], len(poses), axis=0)
@@ -110,7 +112,7 @@ class Camera:
     def model_view(
         self, data: mujoco.MjData, camera: int | str, size: int
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """The pose and lens of one of the model's own cameras, which may track a body."""
+        """The pose and intrinsics of one of the model's own cameras, which may track a body."""
         self._place(data)
         mujoco.mj_comPos(self.model, self._scratch)
         mujoco.mj_camlight(self.model, self._scratch)
@@ -144,9 +146,9 @@ class Camera:
         return np.concatenate([getattr(holder, f"{source}_{field}") for source in self._sources])
 
     def _shapes(self) -> _Shapes:
-        looks = b"".join(map(np.ndarray.tobytes, self._looks))
-        if not self._known or self._known[0] != looks:
-            self._known = looks, self._read_shapes()
+        appearance = b"".join(map(np.ndarray.tobytes, self._appearance))
+        if not self._known or self._known[0] != appearance:
+            self._known = appearance, self._read_shapes()
         return self._known[1]
 
     def _read_shapes(self) -> _Shapes:
@@ -166,9 +168,9 @@ class Camera:
 
 
 @functools.lru_cache(maxsize=8)
-def _blank(lens: raster.Lens, size: int) -> tuple[NDArray[np.uint8], Floats]:
+def _blank(intrinsics: raster.Intrinsics, size: int) -> tuple[NDArray[np.uint8], Floats]:
     """An empty image, and the length of each pixel's ray at unit z."""
-    fx, fy, cx, cy = lens
+    fx, fy, cx, cy = intrinsics
     v, u = np.mgrid[:size, :size]
     lengths = np.sqrt(((u - cx) / fx) ** 2 + ((v - cy) / fy) ** 2 + 1)
     return np.full((size, size, 3), SKY, dtype=np.uint8), lengths

@@ -7,10 +7,10 @@ from typing import Any
 import mujoco
 
 from hydrarig.envs.base import Outcome, RawObservation, Vector
-from hydrarig.envs.studio import StudioEnv
+from hydrarig.envs.mujoco_camera import MujocoCameraEnv
 
 
-class DmcEnv(StudioEnv):
+class DmcEnv(MujocoCameraEnv):
     """Any dm_control domain and task; `env_kwargs` go to the task's constructor."""
 
     def __init__(
@@ -48,7 +48,7 @@ class DmcEnv(StudioEnv):
             action_repeat=action_repeat,
             hide=hide,
         )
-        self._frame_scene()
+        self._fit_bounds()
 
     def physics(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
         return self._env.physics.model.ptr, self._env.physics.data.ptr

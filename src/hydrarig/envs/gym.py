@@ -11,12 +11,12 @@ import numpy as np
 from gymnasium import spaces
 
 from hydrarig.envs.base import Goals, Outcome, RawObservation, Vector, entries_of
-from hydrarig.envs.studio import StudioEnv
+from hydrarig.envs.mujoco_camera import MujocoCameraEnv
 
 FALLBACK_FPS = 30
 
 
-class GymEnv(StudioEnv):
+class GymEnv(MujocoCameraEnv):
     """`task` is a registered id, "module:id" to import its registration first, or a factory."""
 
     def __init__(
@@ -64,7 +64,7 @@ class GymEnv(StudioEnv):
                 desired=entries_of(observation, "desired_goal"),
                 reward=lambda *goals: action_repeat * self._core.compute_reward(*goals, {}),
             )
-        self._frame_scene()
+        self._fit_bounds()
 
     def physics(self) -> tuple[mujoco.MjModel, mujoco.MjData] | None:
         model = getattr(self._core, "model", None)

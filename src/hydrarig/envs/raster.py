@@ -1,7 +1,7 @@
 """The camera's kernels: each draws shapes into a z-buffer, exactly along every pixel's ray.
 
 All work in a shape's own frame. `turn` [3, 3] takes camera directions into it, `eye` is the
-camera's place in it, and `lens` is (fx, fy, cx, cy). Pixel (u, v) looks along
+camera's place in it, and `intrinsics` are (fx, fy, cx, cy). Pixel (u, v) looks along
 ((u - cx) / fx, (v - cy) / fy, 1), so the distance t at which that ray hits is the hit's z.
 """
 
@@ -18,7 +18,7 @@ CHECKER_METRES = 0.5
 
 Floats = NDArray[np.float64]
 Triple = tuple[float, float, float]
-Lens = tuple[float, float, float, float]
+Intrinsics = tuple[float, float, float, float]
 Hit = tuple[float, Triple]  # distance (infinite for a miss), and a normal of any length
 
 kernel = njit(cache=True, error_model="numpy")
@@ -101,14 +101,15 @@ def _hit_plane(eye: Triple, ray: Triple, half: Triple) -> Hit:
 
 
 @kernel
-def _project(point: Triple, turn: Floats, eye: Triple, lens: Lens) -> Triple:
+def _project(point: Triple, turn: Floats, eye: Triple, intrinsics: Intrinsics) -> Triple:
     """A point's (u, v, z); u and v mean nothing unless z is positive."""
     p, q, r = point[0] - eye[0], point[1] - eye[1], point[2] - eye[2]
     x = turn[0, 0] * p + turn[1, 0] * q + turn[2, 0] * r
     y = turn[0, 1] * p + turn[1, 1] * q + turn[2, 1] * r
     z = turn[0, 2] * p + turn[1, 2] * q + turn[2, 2] * r
     inverse = 1.0 / max(z, NEAR)
-    return lens[0] * x * inverse + lens[2], lens[1] * y * inverse + lens[3], z
+    fx, fy, cx, cy = intrinsics
+    return fx * x * inverse + cx, fy * y * inverse + cy, z
 
 
 @kernel
@@ -118,8 +119,9 @@ def _pixels(low: float, high: float, count: int) -> tuple[int, int]:
 
 
 @kernel
-def _ray(u: int, v: int, turn: Floats, lens: Lens) -> Triple:
-    pixel = ((u - lens[2]) * (1.0 / lens[0]), (v - lens[3]) * (1.0 / lens[1]), 1.0)
+def _ray(u: int, v: int, turn: Floats, intrinsics: Intrinsics) -> Triple:
+    fx, fy, cx, cy = intrinsics
+    pixel = ((u - cx) * (1.0 / fx), (v - cy) * (1.0 / fy), 1.0)
     return _dot(_row(turn, 0), pixel), _dot(_row(turn, 1), pixel), _dot(_row(turn, 2), pixel)
 
 
@@ -138,7 +140,7 @@ def draw_primitives(
     turns: Floats,
     eyes: Floats,
     lights: Floats,
-    lens: Lens,
+    intrinsics: Intrinsics,
     rgb: NDArray[np.uint8],
     depth: Floats,
 ) -> None:
@@ -161,7 +163,7 @@ def draw_primitives(
             x = half[0] if corner & 1 else -half[0]
             y = half[1] if corner & 2 else -half[1]
             z = half[2] if corner & 4 else -half[2]
-            x, y, z = _project((x, y, z), turn, eye, lens)
+            x, y, z = _project((x, y, z), turn, eye, intrinsics)
             left, right, top, bottom = min(left, x), max(right, x), min(top, y), max(bottom, y)
             behind += z <= NEAR
         if kind == PLANE or 0 < behind < 8:
@@ -172,7 +174,7 @@ def draw_primitives(
         (u0, u1), (v0, v1) = _pixels(left, right, width), _pixels(top, bottom, height)
         for v in range(v0, v1):
             for u in range(u0, u1):
-                ray = _ray(u, v, turn, lens)
+                ray = _ray(u, v, turn, intrinsics)
                 if kind == PLANE:
                     t, normal = _hit_plane(eye, ray, half)
                 elif kind == BOX:
@@ -201,7 +203,7 @@ def draw_mesh(
     turn: Floats,
     eye: Triple,
     light: Triple,
-    lens: Lens,
+    intrinsics: Intrinsics,
     rgb: NDArray[np.uint8],
     depth: Floats,
 ) -> None:
@@ -211,7 +213,7 @@ def draw_mesh(
     spans = np.empty((len(vertices), 4), np.int32)
     behind = np.empty(len(vertices), np.bool_)
     for index in range(len(vertices)):
-        x, y, z = _project(_row(vertices, index), turn, eye, lens)
+        x, y, z = _project(_row(vertices, index), turn, eye, intrinsics)
         behind[index] = z <= NEAR
         spans[index, 0], spans[index, 1] = (0, width) if z <= NEAR else _pixels(x, x, width)
         spans[index, 2], spans[index, 3] = (0, height) if z <= NEAR else _pixels(y, y, height)
@@ -233,7 +235,7 @@ def draw_mesh(
         volume = _dot(ab, c)
         for v in range(v0, v1):
             for u in range(u0, u1):
-                ray = _ray(u, v, turn, lens)
+                ray = _ray(u, v, turn, intrinsics)
                 p, q, r = _dot(ab, ray), _dot(bc, ray), _dot(ca, ray)
                 if min(p * volume, q * volume, r * volume) < 0.0:
                     continue

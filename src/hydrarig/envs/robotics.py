@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from hydrarig.envs.base import Vector
 from hydrarig.envs.camera import pinhole
 from hydrarig.envs.gym import GymEnv
-from hydrarig.envs.studio import FOVY_DEGREES
+from hydrarig.envs.mujoco_camera import FOVY_DEGREES
 
 # That module tests NumPy integers for membership among mjtJoint members, which fails from
 # MuJoCo 3.12 on. It alone gets a view of MuJoCo in which they are integers.

@@ -35,7 +35,7 @@ class Piece:
 
 
 class Rooms(Env):
-    """Scenes to film, with nothing to do in them."""
+    """Scenes to survey, with nothing to do in them."""
 
     def __init__(self) -> None:
         super().__init__(observation=[], action_low=[], action_high=[], time_limit=1, fps=1)
@@ -64,9 +64,9 @@ def _survey(rng: np.random.Generator, layout: SurveyLayout, image_size: int) -> 
     pieces = [_place(rng, _draw_piece(rng), low, high, eyes) for _ in range(PIECES)]
     moves = layout.warmup + rng.integers(layout.stream // 2 + 1, size=MOVERS)
 
-    lens = pinhole(image_size, FIELD_OF_VIEW)
+    intrinsics = pinhole(image_size, FIELD_OF_VIEW)
     rows, cols = np.indices((image_size, image_size)).reshape(2, -1)
-    rays = np.linalg.inv(lens) @ np.stack([cols, rows, np.ones_like(rows)])
+    rays = np.linalg.inv(intrinsics) @ np.stack([cols, rows, np.ones_like(rows)])
     rays = (rays / np.linalg.norm(rays, axis=0)).astype(np.float32)
     rgb = np.empty((layout.total, image_size, image_size, 3), np.uint8)
     depth = np.empty(rgb.shape[:3], np.float32)
@@ -80,7 +80,9 @@ def _survey(rng: np.random.Generator, layout: SurveyLayout, image_size: int) -> 
         )
     for image in depth[: layout.observed]:
         _corrupt(rng, image)
-    return Frames(rgb, depth, np.tile(lens, (layout.total, 1, 1)), poses, np.arange(layout.total))
+    return Frames(
+        rgb, depth, np.tile(intrinsics, (layout.total, 1, 1)), poses, np.arange(layout.total)
+    )
 
 
 def _walk(rng: np.random.Generator, layout: SurveyLayout, centre: Array, half: Array) -> NDArray:

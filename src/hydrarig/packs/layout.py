@@ -62,7 +62,7 @@ class Index:
 
     @classmethod
     def read(cls, path: Path, count: int, arrays: Mapping[str, Any]) -> "Index":
-        index = read_json(path, strict=False)  # a callback a row would cost more than hashing
+        index = read_json(path, strict=False)  # strict parsing is slower than the hashing
         if not isinstance(index, dict) or not isinstance(index.get("lengths"), dict):
             raise PackError("must be an object with `lengths`")
         for name, kind in zip(COLUMNS, (str, str, dict, dict)):

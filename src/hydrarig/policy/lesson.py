@@ -6,7 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from hydrarig.adam import Adam, gradient_norm
+from hydrarig.training.adam import Adam, gradient_norm
+from hydrarig.training.schedules import cosine
 
 
 class Lesson:
@@ -31,8 +32,7 @@ class Lesson:
         self.optimizer = Adam(parameters, betas=(0.9, 0.97), weight_decay=0.01)
 
     def step(self, index: int) -> None:
-        progress = (index + 0.5) / self.steps
-        share = min(20 * progress, (1 + math.cos(math.pi * progress)) / 2)
+        share = cosine(index, self.steps)
         self.optimizer.zero_grad()
         loss = self._loss(index)
         if not math.isfinite(value := loss.item()):

@@ -96,7 +96,8 @@ def holm(ps: Sequence[float], family: int) -> list[float]:
 
 
 def t_tails(t: float, freedom: float) -> float:
-    """P(|T| > |t|) for Student's T. SciPy has it too, but takes a second to import."""
+    """P(|T| > |t|) for Student's T."""
+    # Not scipy.special: importing it takes 0.25 s, and a warm sweep with its summary takes 0.5 s.
     x = freedom / (freedom + t * t)
     if x < (freedom + 2) / (freedom + 5):
         return _incomplete_beta(x, freedom / 2, 0.5)

@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from hydrarig.sft.encoding import EncodedSplit, Sample, collate
 from hydrarig.sft.settings import SftSettings
-
-WARMUP_SHARE = 0.1
+from hydrarig.training.adam import Adam, gradient_norm
+from hydrarig.training.order import EpochOrder
+from hydrarig.training.schedules import cosine
 
 
 def answer_logits(model: Any, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
@@ -25,44 +23,22 @@ def answer_logits(model: Any, samples: Sequence[Sample]) -> tuple[Tensor, Tensor
     return logits.float(), inputs["input_ids"][answer]
 
 
-def sample_index(position: int, count: int, seed: int) -> int:
-    """The sample at `position` of an endless stream that is shuffled afresh each epoch."""
-    epoch, offset = divmod(position, count)
-    return int(_epoch_order(epoch, count, seed)[offset])
-
-
-@lru_cache(maxsize=1)
-def _epoch_order(epoch: int, count: int, seed: int) -> NDArray[np.int64]:
-    return np.random.default_rng([seed, epoch]).permutation(count)
-
-
-def rate_share(step: int, steps: int) -> float:
-    """The share of the peak learning rate: a linear rise, then half a cosine."""
-    warmup = math.ceil(WARMUP_SHARE * steps)
-    if step < warmup:
-        return (step + 1) / warmup
-    return (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
-
-
 class Trainer:
-    """Samples and learning rate follow from the step number; only LoRA and AdamW hold state."""
+    """Samples and learning rate follow from the step number; only LoRA and Adam hold state."""
 
     def __init__(self, model: Any, samples: EncodedSplit, settings: SftSettings, seed: int) -> None:
         self._model = model
         self._samples = samples
         self._settings = settings
-        self._seed = seed
+        self._order = EpochOrder(len(samples), seed)
         self._weights = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        self._optimizer = torch.optim.AdamW(self._weights.values(), weight_decay=0.0, fused=True)
+        self._optimizer = Adam(self._weights.values())
 
     def step(self, step: int) -> float:
         """Take optimiser step number `step`; returns its mean loss per answer token."""
         settings = self._settings
         size = settings.batch_size * settings.accumulate
-        samples = [
-            self._samples[sample_index(position, len(self._samples), self._seed)]
-            for position in range(step * size, (step + 1) * size)
-        ]
+        samples = [self._samples[self._order[step * size + offset]] for offset in range(size)]
         tokens = sum(int(sample.answer.sum()) for sample in samples)
         self._optimizer.zero_grad()
         total = 0.0
@@ -71,11 +47,9 @@ class Trainer:
             loss = cross_entropy(logits, ids, reduction="sum") / tokens
             loss.backward()
             total += loss.item()
-        if not torch.nn.utils.clip_grad_norm_(self._weights.values(), 1.0).isfinite():
+        if not math.isfinite(norm := gradient_norm(self._weights.values())):
             raise FloatingPointError(f"training diverged at step {step}: lower sft.learning_rate")
-        rate = settings.learning_rate * rate_share(step, settings.steps)
-        self._optimizer.param_groups[0]["lr"] = rate
-        self._optimizer.step()
+        self._optimizer.step(settings.learning_rate * cosine(step, settings.steps), norm)
         return total
 
     def state_dict(self) -> dict[str, Any]:

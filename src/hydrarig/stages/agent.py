@@ -18,7 +18,7 @@ def run(
     settings: AgentSettings,
     seed: int,
 ) -> dict[str, float]:
-    task, examiner = env(), env()
+    task, evaluation_task = env(), env()
     agent = agents.build(learner, task, seed, ctx.device)
     trainer, curve = Trainer(task, agent, settings, seed), LearningCurve()
     seeds = [episode_seed("agent_evaluate", i) for i in range(settings.evaluation_episodes)]
@@ -28,7 +28,7 @@ def run(
             ctx.log(**episode)
             curve.episodes.append((taken, episode["episode_return"]))
         if taken % settings.evaluate_every == 0 or taken == settings.steps:
-            scores = play.score(examiner, agents.controller(agent), seeds)
+            scores = play.score(evaluation_task, agents.controller(agent), seeds)
             ctx.log(**scores)
             curve.evaluations.append((taken, scores))
             if curve.best()[0] == taken:

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from hydrarig import Context
-from hydrarig.carrier import Carrier, Schedule, export, saved
+from hydrarig.carrier import export, saved
+from hydrarig.carrier.base import Carrier
+from hydrarig.carrier.schedule import Schedule
 from hydrarig.carrier.scoring import METHODS, Scorer
 from hydrarig.carrier.surveys import Surveys
 from hydrarig.carrier.training import Trainer
@@ -47,7 +49,7 @@ def run(
         steps=card.steps + phase.steps,
         bounds=None if surveys.bounds is None else surveys.bounds.tolist(),
         warmup=survey.warmup,
-        trajectory=[action.value for action in trajectory],
+        trajectory=[mode.value for mode in trajectory],
     )
     saved.save(carrier, card, ctx.out)
     if held_out is None:

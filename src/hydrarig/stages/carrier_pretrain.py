@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from hydrarig import Context, ranges
-from hydrarig.carrier import Carrier, saved
+from hydrarig.carrier import saved
+from hydrarig.carrier.base import Carrier
 from hydrarig.carrier.surveys import Surveys
 from hydrarig.carrier.training import Phase, Trainer
 from hydrarig.frames import SurveyLayout
@@ -28,8 +29,8 @@ class Shared:
         ranges.positive(self, *(name for name in vars(self) if name.endswith("rate")))
         ranges.at_least(self, 0, *(name for name, v in vars(self).items() if isinstance(v, int)))
 
-    def phase(self, steps: int, rate: float) -> Phase:
-        return Phase(steps=steps, rate=rate, anneal=self.anneal, mirror=self.mirror)
+    def phase(self, steps: int, lr: float) -> Phase:
+        return Phase(steps=steps, lr=lr, anneal=self.anneal, mirror=self.mirror)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +42,7 @@ class Settings(Shared):
 def training_surveys(
     ctx: Context, carrier: Carrier, survey: SurveyLayout, settings: Shared
 ) -> Surveys | None:
-    """None, with a word to the user and to later stages, if the data has no frames."""
+    """None if the data has no frames, which is then printed and recorded for later stages."""
     pack = EpisodePack(ctx.inputs["data"] / "pack")
     if "frames.rgb" not in pack.shapes:
         print(NO_FRAMES)

@@ -86,10 +86,10 @@ def _play(
     envs = [env() for _ in seeds[: settings.batch_size]]
     image_size = pack.shapes["frames.rgb"][0] if controller.needs_survey else 0
     for batch in ctx.steps(math.ceil(len(seeds) / len(envs)), results=results):
-        films: list[rollout.Film] = [[] for _ in range(settings.films if batch == 0 else 0)]
+        videos: list[rollout.Film] = [[] for _ in range(settings.films if batch == 0 else 0)]
         due = seeds[batch * len(envs) : (batch + 1) * len(envs)]
-        results += rollout.roll_out(controller, envs, due, survey, image_size, films)
-        rollout.save_films(films, envs[0], ctx.out / "rollout.gif")
+        results += rollout.roll_out(controller, envs, due, survey, image_size, videos)
+        rollout.save_films(videos, envs[0], ctx.out / "rollout.gif")
 
 
 def _score_recordings(

@@ -1,11 +1,9 @@
-"""The `data` stage for simulators: film each scene, demonstrate in it, and seal the pack."""
+"""The `data` stage for simulators: survey each scene, demonstrate in it, and seal the pack."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from hydrarig import Context, ranges
 from hydrarig.agents import base as agents
@@ -14,10 +12,10 @@ from hydrarig.envs.base import Env
 from hydrarig.envs.seeds import EPISODES, STREAMS, episode_seed
 from hydrarig.frames import SurveyLayout
 from hydrarig.packs.episodes import Episode, EpisodePack, PackWriter
+from hydrarig.packs.preview import preview
 
 # By position, so that a scene keeps its split when more are recorded.
 SPLITS = ("train", "validation", "test") + ("train",) * 7
-PREVIEW_SCENES = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,13 +66,13 @@ def run(
     writer.seal()
 
     pack = EpisodePack(ctx.out / "pack", purpose="evaluation")
-    _preview(pack, ctx.out / "preview.png")
+    preview(pack, ctx.out / "preview.png")
     steps = sum(e.info["steps"] for split in SPLITS[:3] for e in pack.episodes(split))
     return {"episodes": settings.episodes, "steps": steps, **scores}
 
 
 def _scores(task: Env, demonstrator: play.Controller, episodes: int) -> dict[str, float]:
-    """The yardsticks of a policy, undisturbed and on the scenes where it will be evaluated."""
+    """Baselines for a policy: played without noise, on the scenes that will evaluate it."""
     seeds = [episode_seed("evaluate", index) for index in range(episodes)]
     players = {"demonstrator": demonstrator, "random": play.uniform(np.random.default_rng(0))}
     return {
@@ -109,7 +107,7 @@ def _episode(
         return episode
     info["previous"] = task.previous_action().tolist()
     spec, rng = task.spec, np.random.default_rng([seed, 1])
-    # A level for each episode, so that the pack holds calm episodes as well as rough ones.
+    # Each episode draws its noise level, so that some are nearly free of noise.
     deviation = rng.uniform(0, settings.noise) * (spec.action_high - spec.action_low) / 2
     disturbances = rng.normal(0, deviation, (spec.episode_length, *spec.action_shape))
     states, actions, rewards, success = play.play(
@@ -117,16 +115,3 @@ def _episode(
     )
     info.update(steps=len(actions), success=success)
     return replace(episode, actions=actions, states=states, rewards=rewards)
-
-
-def _preview(pack: EpisodePack, path: Path) -> None:
-    """The first scenes' surveys, each a row of colour above a row of depth."""
-    episodes, rows = pack.episodes("train"), []
-    for index in range(min(PREVIEW_SCENES, len(episodes))):
-        if (frames := episodes[index].frames) is None:
-            return
-        depth = np.hstack(list(frames.depth))
-        nearest = depth.min(where=depth > 0, initial=1e9)
-        grey = np.divide(255 * nearest, depth, out=np.zeros_like(depth), where=depth > 0)
-        rows += [np.hstack(list(frames.rgb)), np.dstack([grey.astype(np.uint8)] * 3)]
-    Image.fromarray(np.vstack(rows)).save(path)

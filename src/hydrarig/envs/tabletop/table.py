@@ -75,8 +75,8 @@ class Tabletop(Env):
         self.data = mujoco.MjData(self.model)
         self._substeps = round(1 / (FPS * self.model.opt.timestep))
         self._camera = Camera(self.model)
-        self._stage = mujoco.MjData(self.model)  # for surveys, with the tool out of sight
-        self._stage.qpos[2] = 10
+        self._survey_data = mujoco.MjData(self.model)  # for surveys, with the tool out of sight
+        self._survey_data.qpos[2] = 10
         super().__init__(observation=self._observe(), fps=FPS, **env)
 
     @abstractmethod
@@ -99,7 +99,7 @@ class Tabletop(Env):
         rng = np.random.default_rng(seed)
         self.scene = draw_scene(rng)
         mujoco.mj_resetData(self.model, self.data)
-        self._furnish(self.data, self.scene.target)
+        self._place_objects(self.data, self.scene.target)
         self._start_tool(rng)
         self._start = self.data.ctrl.astype(np.float32)
         return self._observe()
@@ -110,7 +110,7 @@ class Tabletop(Env):
         reward, success = self._score()
         return Outcome(self._observe(), reward, success=success)
 
-    def _furnish(self, data: mujoco.MjData, target: Array) -> None:
+    def _place_objects(self, data: mujoco.MjData, target: Array) -> None:
         places = np.vstack([self.scene.wall, self.scene.distractors])
         data.mocap_pos[: len(places), :2] = places[:, :2]
         data.mocap_quat[: len(places)] = yaw_quaternion(places[:, 2])
@@ -129,21 +129,21 @@ class Tabletop(Env):
     def survey(self, layout: SurveyLayout, image_size: int) -> Frames:
         """The table before the tool arrives. Queries show it as the episode finds it."""
         poses = look_at(self.scene.eyes(layout), np.zeros(3))
-        lens = pinhole(image_size, 42)
+        intrinsics = pinhole(image_size, 42)
         shots = []
         for target, part in zip(
             (self.scene.earlier_target, self.scene.target),
             np.split(poses, [self.scene.frames_before_move(layout)]),
         ):
-            self._furnish(self._stage, target)
-            shots.append(self._camera.film(self._stage, part, lens, image_size))
+            self._place_objects(self._survey_data, target)
+            shots.append(self._camera.film(self._survey_data, part, intrinsics, image_size))
         rgb, depth = (np.concatenate(parts) for parts in zip(*shots))
         assert self.seed is not None
         noise = np.random.default_rng([self.seed, 1]).standard_normal(depth.shape, np.float32)
         return Frames(
             rgb=rgb,
             depth=depth + DEPTH_NOISE * noise * (depth > 0),
-            lens=np.tile(lens.astype(np.float32), (layout.total, 1, 1)),
+            lens=np.tile(intrinsics.astype(np.float32), (layout.total, 1, 1)),
             pose=poses,
             ids=np.arange(layout.total),
         )

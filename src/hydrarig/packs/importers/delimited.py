@@ -130,7 +130,7 @@ class Numbers:
     def __init__(self, separator: str, decimal: Mark | None) -> None:
         self._decimal = decimal
         self._examples: dict[str, str] = {}  # mark -> where it first appeared
-        # A point is only in doubt where semicolons suggest a locale with decimal commas.
+        # A decimal point is ambiguous only where semicolons suggest a locale with decimal commas.
         self._proven: set[str] = set() if separator == ";" else {"point"}
 
     def read(self, text: pa.Array, describe: Callable[[int], str]) -> pa.Array:

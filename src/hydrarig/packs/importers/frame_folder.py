@@ -7,14 +7,14 @@ import numpy as np
 
 from hydrarig.packs.importers.base import listing, natural
 from hydrarig.packs.importers.scenes import (
+    Capture,
     Intrinsics,
     SceneImporter,
-    Take,
     check_intrinsics,
     numbers,
     text_rows,
 )
-from hydrarig.packs.importers.views import Lens, View, picture, rigid
+from hydrarig.packs.importers.views import CameraModel, View, picture, rigid
 from hydrarig.packs.problems import PackError
 from hydrarig.packs.shards import Array
 
@@ -29,7 +29,7 @@ class FrameFolder(SceneImporter):
         super().__post_init__()
         check_intrinsics(self.intrinsics)
 
-    def takes(self, root: Path, folder: Path) -> list[Take]:
+    def captures(self, root: Path, folder: Path) -> list[Capture]:
         files = {path.name.lower(): path for path in folder.iterdir()}
         any_depth = any(name.endswith(".depth.png") for name in files)
         sources = sorted(folder.glob(self.marker), key=natural)
@@ -41,19 +41,19 @@ class FrameFolder(SceneImporter):
             depth, pose = files.get(f"{stem}.depth.png"), _matrix(source)
             if colour is None or (any_depth and depth is None) or not np.isfinite(pose).all():
                 continue
-            lens = views[0].lens if views else self._lens(root, folder, colour, depth)
+            camera = views[0].camera if views else self._camera(root, folder, colour, depth)
             name = colour.relative_to(root).as_posix()
-            views.append(View(name, colour, lens, rigid(pose, source), depth))
+            views.append(View(name, colour, camera, rigid(pose, source), depth))
         if lost := len(sources) - len(views):
             print(f"Left out {lost} frame(s) with no colour, depth or finite pose.")
-        return [Take(views)]
+        return [Capture(views)]
 
-    def _lens(self, root: Path, folder: Path, colour: Path, depth: Path | None) -> Lens:
+    def _camera(self, root: Path, folder: Path, colour: Path, depth: Path | None) -> CameraModel:
         fx, fy, cx, cy = self.intrinsics or _read_intrinsics(root, folder)
         # Colour and depth may differ in size, and the matrix is for the one that it centres on.
         sizes = [picture(path).size for path in (colour, depth) if path]
         size = min(sizes, key=lambda size: abs(size[0] / 2 - cx) + abs(size[1] / 2 - cy))
-        return Lens(fx, fy, cx, cy, size)
+        return CameraModel(fx, fy, cx, cy, size)
 
 
 def _read_intrinsics(root: Path, folder: Path) -> Intrinsics:

@@ -115,7 +115,7 @@ class LeRobot(VideoImporter):
                 actions=fields["actions"],
                 states=fields.get("states"),
                 rewards=fields["rewards"][:, 0] if "rewards" in fields else None,
-                videos=cameras.film(episode, fields, rows.sources[episode]) or None,
+                videos=cameras.read(episode, fields, rows.sources[episode]) or None,
                 info={"task": task_of(episode, fields)},
             )
 

@@ -25,7 +25,7 @@ class Cameras:
         self._current: dict[str, _Video] = {}
         self._columns: dict[str, _Column] = {}
 
-    def film(
+    def read(
         self, episode: int, fields: Mapping[str, Array], sources: Iterable[Path]
     ) -> dict[str, Array]:
         """uint8 [T, H, W, 3] for each chosen camera."""
@@ -33,11 +33,13 @@ class Cameras:
         for name in self._names:
             where = f"episode {episode}, camera {name}"
             if name in self._files:
-                videos[name] = self._settings.film(self._decoded(name, episode, fields), where)
+                videos[name] = self._settings.to_video(self._decoded(name, episode, fields), where)
             else:
                 numbers: list[float] = []
-                film = self._settings.film(self._embedded(name, episode, sources, numbers), where)
-                videos[name] = film[np.argsort(numbers, kind="stable")]
+                video = self._settings.to_video(
+                    self._embedded(name, episode, sources, numbers), where
+                )
+                videos[name] = video[np.argsort(numbers, kind="stable")]
         return videos
 
     def _decoded(self, camera: str, episode: int, fields: Mapping[str, Array]) -> Iterator[Array]:

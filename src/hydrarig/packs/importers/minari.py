@@ -72,13 +72,13 @@ class Minari(VideoImporter):
                 def observation(key: str) -> Any:
                     return read(short[key], observed[short[key]], 1)
 
-                films = {c: self.film(observation(c), f"episode {name}: {c}") for c in cameras}
+                videos = {c: self.to_video(observation(c), f"episode {name}: {c}") for c in cameras}
                 return unsplit(
                     name,
                     actions=side_by_side([read(*leaf, padding) for leaf in actions.items()]),
                     states=side_by_side([observation(key) for key in states]),
                     rewards=rewards[:steps],
-                    videos=films or None,
+                    videos=videos or None,
                 )
 
             meta = {"dataset_id": metadata.get("dataset_id"), "state_keys": states}

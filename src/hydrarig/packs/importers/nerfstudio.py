@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from hydrarig.packs.importers.base import HELD_OUT_NAMES, inside, natural, read_object
-from hydrarig.packs.importers.scenes import SceneImporter, Take
-from hydrarig.packs.importers.views import Lens, View, picture, rigid
+from hydrarig.packs.importers.scenes import Capture, SceneImporter
+from hydrarig.packs.importers.views import CameraModel, View, picture, rigid
 from hydrarig.packs.problems import PackError
 
 _OPENGL_TO_OPENCV = [1, -1, -1, 1]
@@ -19,12 +19,12 @@ class Nerfstudio(SceneImporter):
     marker = "transforms*.json"
     scale_slack = 1.3
 
-    def takes(self, root: Path, folder: Path) -> list[Take]:
+    def captures(self, root: Path, folder: Path) -> list[Capture]:
         if (single := folder / "transforms.json").exists():
-            return [Take(self._views(root, single))]
+            return [Capture(self._views(root, single))]
         files = {p.stem.removeprefix("transforms").strip("_-"): p for p in folder.glob(self.marker)}
         return [
-            Take(self._views(root, files[name]), name, HELD_OUT_NAMES.get(name, "train"))
+            Capture(self._views(root, files[name]), name, HELD_OUT_NAMES.get(name, "train"))
             for name in sorted(files)
         ]
 
@@ -79,7 +79,7 @@ def _view(root: Path, folder: Path, frame: dict[str, Any], where: str) -> View:
         key: float(frame.get(key, listed.get(key, 0)))
         for key in ("k1", "k2", "k3", "k4", "p1", "p2")
     }
-    lens = Lens(
+    camera = CameraModel(
         fx,
         float(focal("y", height) or fx),
         float(frame.get("cx", width / 2)) - 0.5,  # nerfstudio puts pixel centres at halves
@@ -92,7 +92,7 @@ def _view(root: Path, folder: Path, frame: dict[str, Any], where: str) -> View:
     return View(
         colour.relative_to(root).as_posix(),
         colour,
-        lens,
+        camera,
         rigid(frame["transform_matrix"], where) * _OPENGL_TO_OPENCV,
         depth=file("depth_file_path") if frame.get("depth_file_path") else None,
         mask=file("mask_path") if frame.get("mask_path") else None,

@@ -49,7 +49,7 @@ class VideoImporter(Importer):
             return list(available) if self.video else []
         return select("video", self.video, available)
 
-    def film(self, pictures: Iterable[Array | bytes], where: str) -> Array:
+    def to_video(self, pictures: Iterable[Array | bytes], where: str) -> Array:
         """uint8 [T, H, W, 3] from arrays or encoded images, a few of which are held at a time."""
 
         def shrink(numbered: tuple[int, Array | bytes]) -> Array:

@@ -61,9 +61,9 @@ class Robomimic(VideoImporter):
                     if len(set(map(len, blocks))) > 1:
                         raise PackError(f"{path}: in {name}, {listing(keys)} differ in length")
                     joined[field] = side_by_side(blocks)
-                films = {c: self.film(stored(f"obs/{c}"), f"{name}/obs/{c}") for c in cameras}
+                videos = {c: self.to_video(stored(f"obs/{c}"), f"{name}/obs/{c}") for c in cameras}
                 rewards = stored("rewards")[()].ravel() if "rewards" in demo else None
-                return unsplit(name, **joined, rewards=rewards, videos=films or None)
+                return unsplit(name, **joined, rewards=rewards, videos=videos or None)
 
             env = parse_object(data.attrs.get("env_args", "{}"), f"{path}: env_args")
             yield Recording(

@@ -31,7 +31,7 @@ Intrinsics = tuple[float, ...]
 
 
 @dataclass(frozen=True)
-class Take:
+class Capture:
     """One camera's pass through a scene, in time order."""
 
     views: list[View]
@@ -49,7 +49,7 @@ class SceneImporter(Importer):
     pose_scale: float | None = None
 
     marker: ClassVar[str]  # a pattern for the files that make a folder a sequence
-    # How far off the poses' scale must seem before it is doubted. Most formats promise metres.
+    # The error in the poses' scale above which they are refused. Most formats promise metres.
     scale_slack: ClassVar[float] = 3.0
 
     def __post_init__(self) -> None:
@@ -57,7 +57,7 @@ class SceneImporter(Importer):
         ranges.positive(self, "stride", "image_size", "depth_scale", "pose_scale")
 
     @abstractmethod
-    def takes(self, root: Path, folder: Path) -> list[Take]: ...
+    def captures(self, root: Path, folder: Path) -> list[Capture]: ...
 
     @contextmanager
     def open(self, path: Path) -> Iterator[Recording]:
@@ -66,28 +66,28 @@ class SceneImporter(Importer):
         found = [*root.glob(self.marker)] or [*root.glob(f"*/{self.marker}")]
         if not found:
             raise PackError(f"neither {path} nor a folder directly in it holds {self.marker}")
-        takes = {
-            "/".join([*folder.relative_to(root).parts, *filter(None, [take.name])]): replace(
-                take, views=take.views[:: self.stride]
+        captures = {
+            "/".join([*folder.relative_to(root).parts, *filter(None, [capture.name])]): replace(
+                capture, views=capture.views[:: self.stride]
             )
             for folder in sorted({file.parent for file in found}, key=natural)
-            for take in self.takes(root, folder)
+            for capture in self.captures(root, folder)
         }
-        surveys: list[tuple[str, str, Take, list[View]]] = []
-        for name, take in takes.items():
-            if len(take.views) <= self.layout.queries:
+        surveys: list[tuple[str, str, Capture, list[View]]] = []
+        for name, capture in captures.items():
+            if len(capture.views) <= self.layout.queries:
                 raise PackError(
-                    f"{path / name} has {len(take.views)} usable frame(s), but a survey needs "
+                    f"{path / name} has {len(capture.views)} usable frame(s), but a survey needs "
                     f"more than survey.queries={self.layout.queries}"
                 )
             if self.pose_scale is None:
-                self._check_scale(take.views)
-            cuts = cut(len(take.views), self.layout, least=2 if len(takes) == 1 else 1)
+                self._check_scale(capture.views)
+            cuts = cut(len(capture.views), self.layout, least=2 if len(captures) == 1 else 1)
             for number, rows in enumerate(cuts):
                 label = f"{name}/{number}" if name else str(number)
                 # Several sequences are split whole; a lone one has to be split by survey.
-                group = name if len(takes) > 1 else label
-                surveys.append((label, group, take, [take.views[row] for row in rows]))
+                group = name if len(captures) > 1 else label
+                surveys.append((label, group, capture, [capture.views[row] for row in rows]))
 
         def load(number: int) -> Episode:
             label, group, _, views = surveys[number]
@@ -95,25 +95,25 @@ class SceneImporter(Importer):
             info = {"source_frames": [view.name for view in views], "bounds": world_box(frames)}
             return unsplit(label, group, frames=frames, info=info)
 
-        rate = next(iter(takes.values())).fps
+        rate = next(iter(captures.values())).fps
         yield Recording(
             groups=[group for _, group, _, _ in surveys],
             load=load,
             fps=rate / self.stride if rate else 1.0,  # nothing that reads scenes needs a rate
-            declared=[take.split for _, _, take, _ in surveys],
+            declared=[capture.split for _, _, capture, _ in surveys],
         )
 
     def frames(self, views: Sequence[View], longest: int | None) -> Frames:
         distinct = {view.colour: view for view in views}
         load = partial(load_view, longest=longest, depth_scale=self.depth_scale)
         loaded = dict(zip(distinct, in_parallel(load, distinct.values())))
-        rgb, depth, lens = zip(*(loaded[view.colour] for view in views))
+        rgb, depth, intrinsics = zip(*(loaded[view.colour] for view in views))
         if odd := [view.colour for view, d in zip(views, depth) if d.shape != depth[0].shape]:
             raise PackError(f"{odd[0]} is not the size of {views[0].colour}")
         pose = np.stack([view.pose for view in views])
         pose[:, :3, 3] *= self.pose_scale or 1
-        depths, lenses, poses = (np.array(part, np.float32) for part in (depth, lens, pose))
-        return Frames(np.stack(rgb), depths, lenses, poses, np.arange(len(views)))
+        depths, matrices, poses = (np.array(part, np.float32) for part in (depth, intrinsics, pose))
+        return Frames(np.stack(rgb), depths, matrices, poses, np.arange(len(views)))
 
     def _check_scale(self, views: Sequence[View]) -> None:
         """Refuse poses whose shifts, once rescaled, make the depth maps agree far better."""
@@ -122,7 +122,7 @@ class SceneImporter(Importer):
         scales = 2.0 ** (np.arange(-40, 41) / 4)
         agreement = np.zeros(len(scales))
         for start in starts if len(views) > 1 else ():
-            # Slow cameras show their scale only across longer gaps.
+            # A slow camera moves too little between neighbouring frames to measure the scale.
             later = [views[start + gap] for gap in (1, 4, 16) if start + gap < len(views)]
             frames = self.frames([views[start], *later], 128)
             for other in range(1, len(frames)):

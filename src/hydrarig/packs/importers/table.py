@@ -95,7 +95,7 @@ class Table(Importer):
                 name, read = ids[number], spool.read(ids[number])
                 if "order" in read and (stalls := np.diff(read["order"][:, 0]) == 0).any():
                     counted = fields["order"] != fields.get("time")
-                    if counted or stalls.sum() >= len(stalls) / 2:  # clocks may tie now and then
+                    if counted or stalls.sum() >= len(stalls) / 2:  # timestamps may repeat
                         raise PackError(
                             f"episode {name} repeats {fields['order'][0]} "
                             f"{read['order'][stalls.argmax(), 0]:g}: do two episodes share an id?"
@@ -156,7 +156,7 @@ class Table(Importer):
     def _rate(self, spool: Spool, column: str) -> float | None:
         rate = columns.measured_rate([spool.read(name)["time"] for name in spool.episodes[:20]])
         unit = re.search(r"(ms|us|ns)\W?$", column)
-        if self.fps is not None or rate is None or (rate == 1 and not unit):  # a mere counter
+        if self.fps is not None or rate is None or (rate == 1 and not unit):  # a row counter
             return None
         rate *= {"ms": 1e3, "us": 1e6, "ns": 1e9}[unit[1]] if unit else 1
         if not 1 <= rate <= 10_000:

@@ -10,14 +10,14 @@ from scipy.spatial.transform import Rotation, Slerp
 from hydrarig.packs.importers.base import inside, read_text
 from hydrarig.packs.importers.columns import measured_rate
 from hydrarig.packs.importers.scenes import (
+    Capture,
     Intrinsics,
     SceneImporter,
-    Take,
     check_intrinsics,
     numbers,
     text_rows,
 )
-from hydrarig.packs.importers.views import Lens, View, picture
+from hydrarig.packs.importers.views import CameraModel, View, picture
 from hydrarig.packs.problems import PackError
 from hydrarig.packs.shards import Array
 
@@ -40,7 +40,7 @@ class Tum(SceneImporter):
         super().__post_init__()
         check_intrinsics(self.intrinsics)
 
-    def takes(self, root: Path, folder: Path) -> list[Take]:
+    def captures(self, root: Path, folder: Path) -> list[Capture]:
         times, colours = _stream(root, folder / "rgb.txt")
         depth_times, depths = _stream(root, folder / "depth.txt")
         partner = _nearest(depth_times, times)
@@ -52,18 +52,18 @@ class Tum(SceneImporter):
             print(
                 f"Left out {len(times) - len(kept)} frame(s) with no depth or pose in {MAX_GAP} s."
             )
-        lens = self._lens(folder, colours[0])
+        camera = self._camera(folder, colours[0])
         names = [colour.relative_to(root).as_posix() for colour in colours]
-        views = [View(names[n], colours[n], lens, poses[n], depths[partner[n]]) for n in kept]
-        return [Take(views, fps=measured_rate([times]))]
+        views = [View(names[n], colours[n], camera, poses[n], depths[partner[n]]) for n in kept]
+        return [Capture(views, fps=measured_rate([times]))]
 
-    def _lens(self, folder: Path, first: Path) -> Lens:
+    def _camera(self, folder: Path, first: Path) -> CameraModel:
         if self.intrinsics is not None:
             fx, fy, cx, cy = self.intrinsics
-            return Lens(fx, fy, cx, cy, picture(first).size)
+            return CameraModel(fx, fy, cx, cy, picture(first).size)
         # The header names the camera. So may the folder, but its name is not in the stage's key.
         if named := re.search("freiburg([123])", read_text(folder / "rgb.txt"), re.IGNORECASE):
-            return Lens(*_FREIBURG[named[1]], (640, 480))
+            return CameraModel(*_FREIBURG[named[1]], (640, 480))
         raise PackError(
             f"{folder / 'rgb.txt'} names no Freiburg camera: set data.intrinsics=[fx,fy,cx,cy]"
         )

@@ -14,7 +14,7 @@ from hydrarig.packs.shards import Array
 
 
 @dataclass(frozen=True)
-class Lens:
+class CameraModel:
     """A pinhole for pictures of `size` (width, height); pixel centres have integer coordinates."""
 
     fx: float
@@ -68,7 +68,7 @@ class Lens:
 class View:
     name: str
     colour: Path
-    lens: Lens
+    camera: CameraModel
     pose: Array  # [4, 4], camera to world; x right, y down, z forward
     depth: Path | None = None  # along z, covering the colour picture's field of view
     mask: Path | None = None
@@ -98,21 +98,21 @@ def rigid(matrix: Any, where: object) -> Array:
     return pose
 
 
-def rays(lens: Array, size: tuple[int, int]) -> Array:
+def rays(intrinsics: Array, size: tuple[int, int]) -> Array:
     """[H, W, 3]: the ray (x, y, 1) of each pixel."""
     u, v = np.meshgrid(np.arange(size[0]), np.arange(size[1]))
-    x, y = (u - lens[0, 2]) / lens[0, 0], (v - lens[1, 2]) / lens[1, 1]
+    x, y = (u - intrinsics[0, 2]) / intrinsics[0, 0], (v - intrinsics[1, 2]) / intrinsics[1, 1]
     return np.stack([x, y, np.ones_like(x)], -1)
 
 
 def load_view(view: View, longest: int | None, depth_scale: float) -> tuple[Array, Array, Array]:
     """RGB [H, W, 3], metres along each ray [H, W], and the pinhole [3, 3] of both."""
     image = to_rgb(picture(view.colour))
-    _check_aspect(view.colour, image.size, view.lens.size)
+    _check_aspect(view.colour, image.size, view.camera.size)
     size = shrunk(image.size, longest)
-    lens = view.lens.matrix(size)
-    directions = rays(lens, size)
-    across, down = view.lens.locate(directions[..., 0], directions[..., 1])
+    intrinsics = view.camera.matrix(size)
+    directions = rays(intrinsics, size)
+    across, down = view.camera.locate(directions[..., 0], directions[..., 1])
     covered = (np.minimum(across, down) >= 0) & (np.maximum(across, down) <= 1)
 
     def nearest(plane: Array, path: Path) -> Array:
@@ -122,7 +122,7 @@ def load_view(view: View, longest: int | None, depth_scale: float) -> tuple[Arra
         rows = (down * height).astype(int).clip(0, height - 1)
         return np.where(covered, plane[rows, (across * width).astype(int).clip(0, width - 1)], 0)
 
-    if view.lens.distorts:
+    if view.camera.distorts:
         from scipy.ndimage import map_coordinates
 
         fine = np.asarray(image.resize(shrunk(image.size, 2 * max(size)), Image.Resampling.BOX))
@@ -139,7 +139,7 @@ def load_view(view: View, longest: int | None, depth_scale: float) -> tuple[Arra
         depth *= np.linalg.norm(directions, axis=-1)
     if view.mask is not None:
         depth *= nearest(np.asarray(picture(view.mask).convert("L")) > 0, view.mask)
-    return rgb, depth, lens
+    return rgb, depth, intrinsics
 
 
 def _check_aspect(path: Path, size: tuple[int, int], wanted: tuple[int, int]) -> None:

@@ -10,21 +10,22 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hydrarig import ranges
-from hydrarig.carrier import gate
 from hydrarig.carrier.base import Carrier
-from hydrarig.carrier.evidence import CHANNELS, COLOUR, DISTANCE, SURFACE, WEIGHT, measure
+from hydrarig.carrier.convolution import convolve
 from hydrarig.carrier.geometry import Box, Floats, fit_bounds
-from hydrarig.carrier.layers import Block, convolve, fold, pool, unfold
-from hydrarig.carrier.loss import Loss, rendering_loss, target_of
-from hydrarig.carrier.render import Rays, Scene
-from hydrarig.carrier.schedule import Action
+from hydrarig.carrier.render.loss import Loss, rendering_loss, target_of
+from hydrarig.carrier.render.volume import Rays, Scene
+from hydrarig.carrier.schedule import WriteMode
+from hydrarig.carrier.voxel import gate
+from hydrarig.carrier.voxel.evidence import CHANNELS, COLOUR, DISTANCE, SURFACE, WEIGHT, measure
+from hydrarig.carrier.voxel.layers import Block, fold, pool, unfold
 from hydrarig.frames import Frames
 
 CELL = 4  # voxels along a side of the network's coarsest cell
 CODE = 8  # channels of a cell's completion
 MAX_VOXELS = 256**3
-# The density logit is SHARPNESS * (LEAD - distance) / voxel size. Light sinks a little way into a
-# surface, so density starts that far ahead of it.
+# The density logit is SHARPNESS * (LEAD - distance) / voxel size. A ray travels a little way into
+# a surface before it is stopped, so density starts LEAD ahead of it.
 SHARPNESS, LEAD = 40.0, 0.11
 HIDDEN_WEIGHT = 0.1
 VOXELS_AT_ONCE = 2**17
@@ -62,16 +63,16 @@ class GatedWriter(nn.Module):
             given = [tensor.detach().numpy() for tensor in (*memory, evidence, *rule)]
             given[3:] = [torch.from_numpy(gate.logits(*given)).sigmoid_().numpy()]
             return Memory(*map(torch.from_numpy, gate.blend(*given)))
-        change, offered = evidence[:WEIGHT] - memory.values, evidence[WEIGHT]
+        change, new_weight = evidence[:WEIGHT] - memory.values, evidence[WEIGHT]
         with torch.no_grad():
             size = change.abs()
             conflict = size[DISTANCE], size[COLOUR].sum(0), size[SURFACE]
-            context = evidence[DISTANCE], memory.values[DISTANCE], offered, _known(memory.weight)
-            clues = torch.stack([*conflict, *context, torch.ones_like(offered)])
-        hidden = (self.hidden.weight @ clues).relu_()
-        forget = torch.addmm(self.direct[None] @ clues, self.out[None], hidden)[0].sigmoid()
-        weight = memory.weight + offered * (1 - memory.weight * forget)
-        values = torch.addcmul(memory.values, offered / (weight + 1e-6), change)
+            context = evidence[DISTANCE], memory.values[DISTANCE], new_weight, _known(memory.weight)
+            inputs = torch.stack([*conflict, *context, torch.ones_like(new_weight)])
+        hidden = (self.hidden.weight @ inputs).relu_()
+        forget = torch.addmm(self.direct[None] @ inputs, self.out[None], hidden)[0].sigmoid()
+        weight = memory.weight + new_weight * (1 - memory.weight * forget)
+        values = torch.addcmul(memory.values, new_weight / (weight + 1e-6), change)
         return Memory(values, weight)
 
     def complete(self, held: Tensor, code: Tensor) -> Tensor:
@@ -158,32 +159,32 @@ class VoxelCarrier(Carrier):
         memory = Memory(empty[:WEIGHT], empty[WEIGHT])
         return VoxelState(box, memory, empty.new_zeros(z, y, x, CODE), ())
 
-    def warmup_actions(self, count: int) -> list[Action]:
-        return [Action.FUSE] * (count - 1) + [Action.ALL]
+    def warmup_actions(self, count: int) -> list[WriteMode]:
+        return [WriteMode.FUSE] * (count - 1) + [WriteMode.ALL]
 
-    def advance(self, state: VoxelState, frames: Frames, actions: Sequence[Action]) -> VoxelState:
+    def advance(self, state: VoxelState, frames: Frames, modes: Sequence[WriteMode]) -> VoxelState:
         shown = []
-        taken = [index for index, action in enumerate(actions) if action is not Action.OFF]
+        taken = [index for index, mode in enumerate(modes) if mode is not WriteMode.OFF]
         if not taken:
             return state
         first, last = taken[0], taken[-1]
         measured = self._evidence(frames[first : last + 1], state.box)
         for index in taken:
-            action, evidence = actions[index], measured[index - first]
-            if action.fuses:
+            mode, evidence = modes[index], measured[index - first]
+            if mode.fuses:
                 # Older frames leave the cache: they must not be laid over this newer one.
                 state = state._replace(memory=self.writer.fuse(state.memory, evidence), cache=())
             else:
                 state = state._replace(cache=(*state.cache, evidence.clone())[-self.cache :])
-            if action.completes:
-                shown.append(self._recall(state))
+            if mode.completes:
+                shown.append(self._read_memory(state))
         if shown:
             for code in self.network.sketch(shown, state.box.grid):
                 state = state._replace(completion=self.writer.complete(state.completion, code))
         return state
 
     def build(self, state: VoxelState) -> Scene:
-        return self._build([state], [self._recall(state)])[0]
+        return self._build([state], [self._read_memory(state)])[0]
 
     def _build(self, states: Sequence[VoxelState], memories: Sequence[Memory]) -> list[Scene]:
         completions = torch.stack([state.completion for state in states])
@@ -207,7 +208,7 @@ class VoxelCarrier(Carrier):
     def loss(self, scenes: Sequence[Scene], queries: Frames, index: int) -> list[Loss]:
         """The rendering loss where the query has depth, plus `shape`, an error in distance.
 
-        Rendering cannot start a surface in space that looks empty; the shape term can.
+        Rendering has no gradient where the density is near zero; the shape term has.
         """
         target = target_of(queries, index)
         valid = np.flatnonzero(target[3])
@@ -230,7 +231,7 @@ class VoxelCarrier(Carrier):
 
     def features(self, states: Sequence[VoxelState]) -> Iterator[tuple[Tensor, Box]]:
         """Colour at observed surfaces (3), those surfaces (1), and the completed opacity (1)."""
-        memories = list(map(self._recall, states))
+        memories = list(map(self._read_memory, states))
         for memory, scene in zip(memories, self._build(states, memories)):
             values, opacity = memory.values.unflatten(1, scene.box.grid), scene.opacity()
             yield torch.cat([values[COLOUR], values[SURFACE][None], opacity[None]]), scene.box
@@ -238,7 +239,7 @@ class VoxelCarrier(Carrier):
     def _evidence(self, frames: Frames, box: Box) -> Tensor:
         return torch.from_numpy(measure(frames, box)).to(self.device)
 
-    def _recall(self, state: VoxelState) -> Memory:
+    def _read_memory(self, state: VoxelState) -> Memory:
         memory = state.memory
         for evidence in state.cache:
             memory = self.writer.fuse(memory, evidence)
@@ -247,8 +248,8 @@ class VoxelCarrier(Carrier):
     def _shape_target(self, queries: Frames, box: Box) -> tuple[Tensor, Tensor]:
         """The queries' mean distance for each voxel, and weights that sum to 1.
 
-        What every query finds hidden counts, weakly, as solid. Without that, a wall whose place
-        is uncertain would be cheapest to leave out.
+        Voxels hidden from every query count as solid, with a low weight. Otherwise the loss
+        would be lowest with uncertain walls left out.
         """
         evidence = self._evidence(queries, box)
         distance, weight = evidence[:, DISTANCE], evidence[:, WEIGHT]

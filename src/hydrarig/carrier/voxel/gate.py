@@ -6,8 +6,8 @@ Two passes over the voxels take the place of some twenty tensor operations.
 import numpy as np
 from numba import njit
 
-from hydrarig.carrier.evidence import DISTANCE, SURFACE, WEIGHT
 from hydrarig.carrier.geometry import Floats
+from hydrarig.carrier.voxel.evidence import DISTANCE, SURFACE, WEIGHT
 
 f32 = np.float32
 HIDDEN = 8
@@ -23,7 +23,7 @@ def logits(
         colour = f32(0)
         for c in range(2, WEIGHT):
             colour += abs(evidence[c, v] - values[c, v])
-        clues = (
+        inputs = (
             abs(evidence[DISTANCE, v] - values[DISTANCE, v]),
             colour,
             abs(evidence[SURFACE, v] - values[SURFACE, v]),
@@ -33,9 +33,9 @@ def logits(
             weight[v] / (f32(0.5) + weight[v]),
             f32(1),
         )
-        total = _dot(direct, 0, clues)
+        total = _dot(direct, 0, inputs)
         for unit in range(HIDDEN):
-            total += out[unit] * max(_dot(hidden, unit, clues), f32(0))
+            total += out[unit] * max(_dot(hidden, unit, inputs), f32(0))
         result[v] = total
     return result
 

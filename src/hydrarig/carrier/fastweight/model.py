@@ -17,11 +17,11 @@ from torch import Tensor, nn
 
 from hydrarig import ranges
 from hydrarig.carrier.base import Carrier
-from hydrarig.carrier.encoder import Encoder
+from hydrarig.carrier.convolution import convolve
+from hydrarig.carrier.fastweight.encoder import Encoder
 from hydrarig.carrier.geometry import EPS, Box, Floats, normalised, project
-from hydrarig.carrier.layers import convolve
-from hydrarig.carrier.render import Scene
-from hydrarig.carrier.schedule import Action
+from hydrarig.carrier.render.volume import Scene
+from hydrarig.carrier.schedule import WriteMode
 from hydrarig.frames import Frames
 
 FUSE, COMPLETE = 0, 1
@@ -65,7 +65,7 @@ class DirectWriter(nn.Module):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class FastWeightCarrier(Carrier):
-    """Every frame adds to the lifted statistics; its action says which matrices it also writes.
+    """Every frame adds to the lifted statistics; its mode says which matrices it also writes.
 
     The box is fixed in the coordinates of the first camera, whatever the scene's bounds.
     """
@@ -119,23 +119,23 @@ class FastWeightCarrier(Carrier):
         sums = zeros(count, 2 * self.feature_width)
         return FastWeightState(box, sums, zeros(count, 4), (fast, fast))
 
-    def warmup_actions(self, count: int) -> list[Action]:
-        return [Action.OFF] * count
+    def warmup_actions(self, count: int) -> list[WriteMode]:
+        return [WriteMode.OFF] * count
 
     def advance(
-        self, state: FastWeightState, frames: Frames, actions: Sequence[Action]
+        self, state: FastWeightState, frames: Frames, modes: Sequence[WriteMode]
     ) -> FastWeightState:
-        writing = [index for index, action in enumerate(actions) if action is not Action.OFF]
+        writing = [index for index, mode in enumerate(modes) if mode is not WriteMode.OFF]
         # Row s selects the frames up to write s; the last row selects them all.
         upto = np.tri(len(frames))[[*writing, -1]]
-        sums, views = self._look(frames, state.box.place(frames.pose), upto)
+        sums, views = self._accumulate(frames, state.box.place(frames.pose), upto)
         sums, views = state.sums + sums, state.views + views
         batch = max(BATCH_VALUES // (math.prod(self.grid) * self.hidden), 1)
         sizes = [len(writing[start : start + batch]) for start in range(0, len(writing), batch)]
         *batches, last = sums.split([*sizes, 1])
         fast = state.fast
         for number, (part, seen) in enumerate(zip(batches, views.split([*sizes, 1]))):
-            taken = [actions[index] for index in writing[number * batch : (number + 1) * batch]]
+            taken = [modes[index] for index in writing[number * batch : (number + 1) * batch]]
             fast = self._write(fast, self._lift(part, seen), taken)
         return FastWeightState(state.box, last[0], views[-1], fast)
 
@@ -147,7 +147,7 @@ class FastWeightCarrier(Carrier):
         states = [self.blank(observed[start:], bounds) for start in range(min(len(observed), 2))]
         pose = np.stack([states[i % 2].box.place(pose) for i, pose in enumerate(observed.pose)])
         halves = np.arange(len(observed)) % 2 == np.arange(len(states))[:, None]
-        return self._build(self._lift(*self._look(observed, pose, halves)), states)
+        return self._build(self._lift(*self._accumulate(observed, pose, halves)), states)
 
     def _build(self, lifted: Lifted, states: Sequence[FastWeightState]) -> list[Scene]:
         fuse, complete = (torch.stack(site) for site in zip(*(state.fast for state in states)))
@@ -157,7 +157,9 @@ class FastWeightCarrier(Carrier):
         fields = zip(logit.squeeze(1), colour.sigmoid(), variance.squeeze(1).clamp(-8, 4))
         return [Scene(*field, state.box, self.samples) for field, state in zip(fields, states)]
 
-    def _look(self, frames: Frames, pose: Floats, groups: np.ndarray) -> tuple[Tensor, Tensor]:
+    def _accumulate(
+        self, frames: Frames, pose: Floats, groups: np.ndarray
+    ) -> tuple[Tensor, Tensor]:
         """A state's sums and views for each of S groups of frames, which are rows of [S, T]."""
         uv, local = project(frames.lens, pose, self._points)
         last = np.array(frames.rgb.shape[2:0:-1], np.float32)[:, None] - 1
@@ -194,10 +196,10 @@ class FastWeightCarrier(Carrier):
         return volume, F.gelu(self.up[COMPLETE](volume.index_select(1, lifted.voxels)))
 
     def _write(
-        self, fast: tuple[Tensor, Tensor], lifted: Lifted, actions: Sequence[Action]
+        self, fast: tuple[Tensor, Tensor], lifted: Lifted, modes: Sequence[WriteMode]
     ) -> tuple[Tensor, Tensor]:
         fuse, complete = fast
-        fuses, completes = [a.fuses for a in actions], [a.completes for a in actions]
+        fuses, completes = [m.fuses for m in modes], [m.completes for m in modes]
         first, earlier = F.gelu(self.up[FUSE](lifted.stats)), fuse
         if any(fuses):
             increments = self.writer(FUSE, lifted, first, fuses)

@@ -28,7 +28,7 @@ def measure(frames: Frames, box: Box) -> Floats:
     from_cells[:3, 3] = box.low + box.spacing / 2
     to_cells, cells = np.linalg.inv(from_cells) @ box.place(frames.pose), cell_grid(box.grid)
     # Fresh copies give numba one signature to compile, whatever the arrays' layout and flags.
-    depth, lens, to_cells, to_camera = (
+    depth, intrinsics, to_cells, to_camera = (
         np.array(array, np.float32, order="C")
         for array in (frames.depth, frames.lens, to_cells, np.linalg.inv(to_cells))
     )
@@ -37,8 +37,8 @@ def measure(frames: Frames, box: Box) -> Floats:
     points = np.empty((*(side + 2 for side in box.grid), 8), np.float32)
     for f, out in enumerate(evidence):
         points.fill(0)
-        _splat(rgb[f], depth[f], lens[f], to_cells[f], points)
-        _fill(_gaps(depth[f], lens[f], to_camera[f], cells, size), points, out)
+        _splat(rgb[f], depth[f], intrinsics[f], to_cells[f], points)
+        _fill(_gaps(depth[f], intrinsics[f], to_camera[f], cells, size), points, out)
     return evidence
 
 
@@ -128,9 +128,9 @@ def _fill(gaps: Floats, points: Floats, out: Floats) -> None:
         known = gaps[i] == gaps[i]
         distance = min(max(gaps[i] * f32(1 / TRUNCATION), f32(-1)), f32(1))
         # What lies behind a surface is a guess, and a worse one the deeper it is.
-        trust = min(f32(1) + distance, f32(1))
+        confidence = min(f32(1) + distance, f32(1))
         out[DISTANCE, i] = distance if known else f32(0)
-        out[WEIGHT, i] = trust * trust if known else f32(0)
+        out[WEIGHT, i] = confidence * confidence if known else f32(0)
     i = 0
     for iz in range(1, points.shape[0] - 1):
         for iy in range(1, points.shape[1] - 1):

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hydrarig.carrier.geometry import Floats
-from hydrarig.carrier.march import BLOCK, march
-from hydrarig.carrier.render import Rays, Scene, composite
+from hydrarig.carrier.render.march import BLOCK, march
+from hydrarig.carrier.render.volume import Rays, Scene, composite
 from hydrarig.frames import Frames
 
 # Below this many samples the torch renderer takes milliseconds: not worth compiling for.
@@ -56,9 +56,11 @@ def rendering_loss(scene: Scene, rays: Rays, target: Floats) -> Loss:
 
 
 @torch.no_grad()
-def colour_and_depth(scene: Scene, lens: Floats, pose: Floats, size: tuple[int, ...]) -> Floats:
+def colour_and_depth(
+    scene: Scene, intrinsics: Floats, pose: Floats, size: tuple[int, ...]
+) -> Floats:
     """An image [4, H * W] by the fastest route, without gradients."""
-    rays = Rays.cast(scene.box, lens, pose, size)
+    rays = Rays.cast(scene.box, intrinsics, pose, size)
     if _fuses(scene, rays):
         return _march(_bordered(scene), scene, rays, np.empty((4, 0), np.float32))[0]
     rgb, depth = composite(scene, rays)

@@ -1,27 +1,9 @@
-"""Layers over channels-last volumes, [..., Z, Y, X, C]."""
+"""The U-Net's layers, over channels-last volumes, [..., Z, Y, X, C]."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hydrarig.carrier import winograd
-
-
-def convolve(volume: Tensor, conv: nn.Conv3d) -> Tensor:
-    """A 3x3x3 convolution with zero padding, as a batch of 2D ones over stacked slices.
-
-    On a CPU, torch sends a single small volume down a path several times slower than this.
-    """
-    if winograd.suits(volume):
-        assert conv.bias is not None
-        result = winograd.convolve(volume.reshape(-1, *volume.shape[-4:]), conv.weight)
-        return (result + conv.bias).view(*volume.shape[:-1], -1)
-    depth = volume.shape[-4]
-    padded = F.pad(volume, (0, 0, 0, 0, 0, 0, 1, 1))
-    stacked = torch.cat([padded.narrow(-4, shift, depth) for shift in range(3)], -1)
-    weight = conv.weight.transpose(1, 2).flatten(1, 2)
-    slices = F.conv2d(stacked.flatten(0, -4).permute(0, 3, 1, 2), weight, conv.bias, padding=1)
-    return slices.permute(0, 2, 3, 1).reshape(*volume.shape[:-1], -1)
+from hydrarig.carrier.convolution import convolve
 
 
 def pool(volume: Tensor, side: int) -> Tensor:
@@ -46,10 +28,10 @@ def unfold(volume: Tensor, side: int) -> Tensor:
 
 
 class Block(nn.Module):
-    """A residual convolution that also hears from every line and plane through a cell.
+    """A residual convolution that also pools over every line and plane through a cell.
 
-    Strip pooling (Hou et al., 2020) in three dimensions: one glimpse of a wall or a table reaches
-    the whole of its plane in a single layer.
+    Strip pooling (Hou et al., 2020) in three dimensions: part of a wall or a table informs its
+    whole plane in a single layer.
     """
 
     def __init__(self, width: int) -> None:

@@ -57,9 +57,9 @@ class Rays(NamedTuple):
     pixels: Floats  # [3, R], (u, v, 1)
 
     @classmethod
-    def cast(cls, box: Box, lens: Floats, pose: Floats, size: tuple[int, ...]) -> "Rays":
+    def cast(cls, box: Box, intrinsics: Floats, pose: Floats, size: tuple[int, ...]) -> "Rays":
         placed = box.place(pose)
-        return cls(placed[:3, 3].copy(), unprojection(lens, placed), pixel_grid(tuple(size)))
+        return cls(placed[:3, 3].copy(), unprojection(intrinsics, placed), pixel_grid(tuple(size)))
 
     @property
     def number(self) -> int:
@@ -116,10 +116,10 @@ def composite(scene: Scene, rays: Rays) -> tuple[Tensor, Tensor]:
 
 
 def render(
-    scene: Scene, lens: Floats, pose: Floats, size: tuple[int, int], chunk: int = CHUNK
+    scene: Scene, intrinsics: Floats, pose: Floats, size: tuple[int, int], chunk: int = CHUNK
 ) -> Measurements:
     """All six measurements of a camera with an image of (H, W), differentiable in the fields."""
-    rays = Rays.cast(scene.box, lens, pose, size)
+    rays = Rays.cast(scene.box, intrinsics, pose, size)
     fields = torch.cat([scene.radiance(), scene.normals(), scene.log_variance[None]])
     parts = []
     for start in range(0, rays.number, chunk):

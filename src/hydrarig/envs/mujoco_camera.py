@@ -19,14 +19,14 @@ FRAMING_EPISODES = 12
 MARGIN = 0.1  # of the scene's longest side, on every side
 
 
-class StudioEnv(Env):
-    """An env that is filmed whenever it runs on MuJoCo."""
+class MujocoCameraEnv(Env):
+    """An env that gets a camera if it runs on MuJoCo."""
 
     @abstractmethod
     def physics(self) -> tuple[mujoco.MjModel, mujoco.MjData] | None:
         """The live simulation, with its markers in place; None if it is not MuJoCo's."""
 
-    def _frame_scene(self) -> None:
+    def _fit_bounds(self) -> None:
         """Fix the box that surveys circle, from a few episodes' starts. Call it once."""
         self._bounds = None
         if physics := self.physics():
@@ -61,9 +61,10 @@ class StudioEnv(Env):
         # Golden-ratio steps spread every run of frames, warm-up or query, over the whole arc.
         ids = np.arange(layout.total, dtype=np.int64)
         shares = (np.random.default_rng(self.seed).uniform() + GOLDEN_SHARE * ids) % 1
-        poses, lens = self._orbit((shares - 0.5) * self._arc()), pinhole(image_size, FOVY_DEGREES)
-        rgb, depth = self._camera.film(physics[1], poses, lens, image_size)
-        return Frames(rgb, depth, np.tile(lens, (len(ids), 1, 1)), poses, ids)
+        poses = self._orbit((shares - 0.5) * self._arc())
+        intrinsics = pinhole(image_size, FOVY_DEGREES)
+        rgb, depth = self._camera.film(physics[1], poses, intrinsics, image_size)
+        return Frames(rgb, depth, np.tile(intrinsics, (len(ids), 1, 1)), poses, ids)
 
     def picture(self, size: int) -> NDArray[np.uint8] | None:
         if not (physics := self.physics()):
@@ -71,7 +72,7 @@ class StudioEnv(Env):
         return self._camera.render(physics[1], *self._view(physics[1], size), size)[0]
 
     def _view(self, data: mujoco.MjData, size: int) -> tuple[ArrayLike, ArrayLike]:
-        """The pose and lens of pictures: the model's first camera, which follows the action."""
+        """The pose and intrinsics of pictures: the model's first camera, which tracks the body."""
         if self._camera.model.ncam:
             return self._camera.model_view(data, 0, size)
         return self._orbit(-math.pi / 2), pinhole(size, FOVY_DEGREES)

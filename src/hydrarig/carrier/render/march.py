@@ -1,6 +1,6 @@
 """The CPU kernel: march, training loss and its gradient in one pass over blocks of rays.
 
-It computes what `render.composite` and `loss.errors` do. Every inner loop runs over the rays of a
+It computes what `volume.composite` and `loss.errors` do. Every inner loop runs over the rays of a
 block, so that it vectorises, and a block's samples stay in cache until its gradient is written.
 
 `_gather` and `_scatter` are portable LLVM IR for vector code that numba does not find itself. In

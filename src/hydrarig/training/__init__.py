@@ -1,0 +1,1 @@
+"""What every trainer shares: the optimiser, learning-rate schedules and batch order."""
