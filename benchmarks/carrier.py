@@ -9,15 +9,14 @@ import tempfile
 import time
 import tracemalloc
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import torch
 from scipy.ndimage import distance_transform_edt
 
 from benchmarks.baselines import carrier_plain as plain
-from benchmarks.carrier_oracle import disagreement, room, twins
-from hydrarig.carrier import SceneStream, VoxelCarrier, WriteMode, winograd
+from benchmarks.carrier_oracle import disagreement, room
+from hydrarig.carrier import SceneStream, VoxelCarrier, WriteMode
 from hydrarig.carrier.geometry import clip_rays, nearest_pixels, pixel_rays
 from hydrarig.carrier.reprojection import PointCloud
 from hydrarig.envs.rooms import Rooms
@@ -104,30 +103,6 @@ def speed(size: str, share: float) -> dict:
     return report
 
 
-def tiling() -> dict:
-    """CPU milliseconds of a large carrier's loss and gradient, with and without `winograd`."""
-    size = plain.SIZES["large"]
-    carrier, frames = twins(size)[2], room(0, size.image)[1]
-    observed, queries = frames[: -plain.QUERIES], frames[-plain.QUERIES :]
-
-    def mean_step() -> float:
-        began = time.process_time()
-        for mode in [None] * 5 + [WriteMode.FUSE, WriteMode.COMPLETE, WriteMode.ALL]:
-            if mode is None:
-                scenes = carrier.paired(observed, None)
-            else:
-                scenes = [carrier.build(carrier.unroll(observed, [mode] * 8, None))]
-            sum(loss.total for loss in carrier.loss(scenes, queries, 0)).backward()
-        return 1e3 * (time.process_time() - began) / 8
-
-    times: dict[str, list[float]] = {"with": [], "without": []}
-    for _ in range(5):
-        times["with"].append(mean_step())
-        with patch.object(winograd, "suits", return_value=False):
-            times["without"].append(mean_step())
-    return {name: float(np.median(values)) for name, values in times.items()}
-
-
 def memory() -> dict:
     """Peak megabytes of a run that visits every episode, with the default cache and allocator."""
     report = {}
@@ -205,7 +180,7 @@ def prior() -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True)
-    for benchmark in (agreement, speed, tiling, memory, stream, prior):
+    for benchmark in (agreement, speed, memory, stream, prior):
         command = commands.add_parser(benchmark.__name__)
         command.set_defaults(benchmark=benchmark)
         if benchmark in (agreement, speed):

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from benchmarks.baselines import carrier_plain as plain
 from benchmarks.carrier_oracle import disagreement, room, twins
-from hydrarig.carrier import FastWeightCarrier, SceneStream, WriteMode, winograd
+from hydrarig.carrier import FastWeightCarrier, SceneStream, WriteMode
 from hydrarig.carrier.convolution import convolve
 from hydrarig.carrier.fastweight import model
 from hydrarig.carrier.fastweight.encoder import Encoder
@@ -79,10 +79,9 @@ def test_patches_equal_whole_images_up_to_the_corners():
     )
 
 
-@pytest.mark.parametrize(("shape", "tiled"), [((2, 8, 20, 28, 33), True), ((3, 5, 2, 4), False)])
-def test_convolutions_equal_torchs(shape, tiled):
+@pytest.mark.parametrize("shape", [(1, 16, 20, 28, 33), (2, 3, 5, 2, 4)])
+def test_convolutions_equal_torchs(shape):
     volume, conv = torch.randn(shape, requires_grad=True), torch.nn.Conv3d(shape[-1], 7, 3)
-    assert winograd.suits(volume) == tiled
     got = convolve(volume, conv)
     wanted = F.conv3d(volume.movedim(-1, -4), conv.weight, conv.bias, padding=1).movedim(-4, -1)
     push, leaves = torch.randn_like(wanted), (volume, conv.weight, conv.bias)

@@ -4,18 +4,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hydrarig.carrier import winograd
+LARGE = 2**18  # values in one volume
 
 
 def convolve(volume: Tensor, conv: nn.Conv3d) -> Tensor:
-    """A zero-padded 3x3x3 convolution of [..., Z, Y, X, C], as 2D ones over stacked slices.
+    """A zero-padded 3x3x3 convolution of [B, Z, Y, X, C].
 
-    On a CPU, torch's own is several times slower for a single small volume.
+    On a CPU, torch's own is several times slower for a single small volume than 2D convolutions
+    over stacked slices.
     """
-    if winograd.suits(volume):
-        assert conv.bias is not None
-        result = winograd.convolve(volume.reshape(-1, *volume.shape[-4:]), conv.weight)
-        return (result + conv.bias).view(*volume.shape[:-1], -1)
+    if volume.shape[1:].numel() >= LARGE:
+        return F.conv3d(volume.movedim(-1, 1), conv.weight, conv.bias, padding=1).movedim(1, -1)
     depth = volume.shape[-4]
     padded = F.pad(volume, (0, 0, 0, 0, 0, 0, 1, 1))
     stacked = torch.cat([padded.narrow(-4, shift, depth) for shift in range(3)], -1)
