@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from hydrarig.engine import contents
 from hydrarig.engine.disk import read_sealed, remove_tree, seal
 from hydrarig.engine.keys.digests import inventory
+from hydrarig.engine.store import contents
 
 ODD = """
 import os, socket

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hydrarig.engine import digests
+from hydrarig.engine.keys import digests
 
 
 def test_a_second_launch_executes_nothing_and_imports_no_stage_code(lab):
@@ -54,7 +54,7 @@ def test_a_library_upgrade_reruns_the_stages_that_import_it(lab):
         "lab/second.py",
         "def run(ctx, scale, seed):\n    import gadgets\n    return {'f': gadgets.FACTOR}",
     )
-    lab.rig.env["PYTHONPATH"] = f"{lab.folder / 'site'}:{Path(digests.__file__).parents[2]}"
+    lab.rig.env["PYTHONPATH"] = f"{lab.folder / 'site'}:{Path(digests.__file__).parents[3]}"
     install(1)
     lab.run()
     install(2)

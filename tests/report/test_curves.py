@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hydrarig import Context
-from hydrarig.engine.metrics.curves import Axis, read_curves
+from hydrarig.engine.metrics.curves import read_curves
+from hydrarig.report.charts import Axis
 
 
 def log(folder, records):

@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-# The models are left out: keys follow these imports too, and would then cover both models.
 if TYPE_CHECKING:
     from hydrarig.carrier.base import Carrier, SceneStream
     from hydrarig.carrier.schedule import Schedule, WriteMode

@@ -18,7 +18,6 @@ from hydrarig.engine.execution.stopping import on_stop_signals
 from hydrarig.engine.masking import mask
 from hydrarig.engine.plan.planner import Node
 from hydrarig.engine.store.attempt import Attempt, forget_failure, record_failure
-from hydrarig.engine.store.contents import LOG
 from hydrarig.engine.store.results import Store
 from hydrarig.launch.concealment import call_resolver
 
@@ -125,14 +124,11 @@ def _is_stuck(spec: JobSpec, report: Report) -> bool:
     report.endings = {ref: end for ref, end in report.endings.items() if ref in position}
     left = [node for node in spec.nodes if node.ref not in position]
     if stuck := bool(left) and report.idle_restarts > spec.max_idle_restarts:
-        work = store.work(left[0].ref)
         message = (
             f"interrupted {report.idle_restarts} times in a row with no new checkpoint; "
             "give it more time, or put its work in ctx.steps"
         )
-        record_failure(work, message)
-        with suppress(OSError), (work / LOG).open("a") as log:
-            print(message, file=log)
+        record_failure(store.work(left[0].ref), message, in_log=True)
         report.endings[left[0].ref] = ["failed", message]
     report.save()
     return stuck

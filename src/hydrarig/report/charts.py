@@ -1,10 +1,10 @@
 """The geometry of a comparison's figures. The page's templates draw them."""
 
+import math
 from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
-from hydrarig.engine.metrics.curves import Axis
 from hydrarig.report import statistics
 from hydrarig.report.compare import Comparison, Effect, Level
 from hydrarig.report.statistics import Estimate
@@ -12,6 +12,42 @@ from hydrarig.report.summaries import is_number
 
 _GRID_SIDE = 10
 _SCATTER_FROM = 6  # levels
+
+
+class Axis:
+    """Places values between 0 and 1, on a log scale if that is allowed and they span decades."""
+
+    def __init__(self, values: Sequence[float], *, log: bool = False, margin: float = 0.04) -> None:
+        low, high = min(values), max(values)
+        # A few values near zero are no reason: most must be small beside the largest.
+        self.log = log and 0 < 50 * low <= high and 4 * sorted(values)[len(values) // 2] < high
+        if self.log:
+            low, high = math.log10(low), math.log10(high)
+        flat = high - low <= 1e-9 * abs(high)
+        margin = (abs(high) / 10 or 1) if flat else (high - low) * margin
+        self._low, self._high = low - margin, high + margin
+
+    def __call__(self, value: float) -> float:
+        return ((math.log10(value) if self.log else value) - self._low) / (self._high - self._low)
+
+    def ticks(self, most: int = 6) -> list[tuple[float, str]]:
+        """Round values, each as its place and its label."""
+        low, high = self._low, self._high
+        if self.log:
+            spacing: float = math.ceil((high - low) / most)
+        else:
+            power = 10.0 ** math.floor(math.log10((high - low) / most))
+            spacing = next(power * m for m in (1, 2, 5, 10, 20) if high - low <= power * m * most)
+        counts = range(math.ceil(low / spacing), math.floor(high / spacing) + 1)
+        values = [float(f"1e{n * spacing}") if self.log else n * spacing for n in counts]
+        return [(self(value), _label(value)) for value in values]
+
+
+def _label(value: float) -> str:
+    for size, suffix in ((1e6, "M"), (1e3, "k")):
+        if size <= abs(value) < size * 1000 and value % (size / 10) == 0:
+            return f"{value / size:g}{suffix}"
+    return f"{value:.10g}"
 
 
 class Scatter(NamedTuple):

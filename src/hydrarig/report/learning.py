@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hydrarig.engine.metrics.curves import Axis, read_curves, stretches
+from hydrarig.engine.metrics.curves import read_curves, stretches
 from hydrarig.engine.store.attempt import Attempt
 from hydrarig.engine.store.contents import METRICS
 from hydrarig.engine.store.results import Store
+from hydrarig.report.charts import Axis
 from hydrarig.report.summaries import prominence
 from hydrarig.report.sweep import Variant
 

@@ -16,10 +16,8 @@ from hydrarig.engine.keys.digests import content_digest
 from hydrarig.engine.plan.planner import Node
 from hydrarig.engine.store.contents import (
     ELAPSED,
-    LOG,
+    INCIDENTAL,
     METRICS,
-    PLOTS,
-    PROVENANCE,
     additions,
     compare,
     copy_result,
@@ -109,7 +107,7 @@ class Inputs:
 
 def prepare_outputs(out: Path, store: Store, node: Node) -> None:
     out.chmod(out.stat().st_mode | stat.S_IRWXU)  # the engine has its own files to add
-    for name in (PROVENANCE, LOG, PLOTS, METRICS, ELAPSED):
+    for name in (*INCIDENTAL, METRICS):
         if (out / name).is_symlink() or (name not in (METRICS, ELAPSED) and (out / name).exists()):
             raise UserError(f"the name {name} in ctx.out is the engine's; choose another")
     if not (links := [name for name, status in entries(out) if stat.S_ISLNK(status.st_mode)]):

@@ -14,7 +14,7 @@ from hydrarig.engine.execution.placement import STOP_SIGNALS
 from hydrarig.engine.keys.code import Code
 
 _THREAD_VARIABLES = ("OMP", "MKL", "OPENBLAS", "NUMBA", "NUMEXPR", "RAYON")
-_OPTIMISER = re.compile(r"optim(\.| import )[\w(]")
+_OPTIMISER = re.compile(r"optim(\.| import )(?!adamw import)[\w(]")
 _LOCATORS = ",".join(
     f"hydrarig.engine.execution.numba_cache.{name}"
     for name in ("UserProvided", "InTree", "UserWide")

@@ -19,7 +19,6 @@ from hydrarig.engine.execution.placement import Placement, available_gpus, git_s
 from hydrarig.engine.execution.pool import Pool, warm_modules
 from hydrarig.engine.plan.planner import Node
 from hydrarig.engine.store.attempt import Attempt, record_failure
-from hydrarig.engine.store.contents import LOG
 from hydrarig.engine.store.results import Damaged, Store
 
 if TYPE_CHECKING:
@@ -279,12 +278,10 @@ class Scheduler:
             self._fail(node, report["error"])
         else:
             message = "stopped by a signal" if state else _describe_exit(event["exit"])
-            with suppress(OSError), (self._store.work(node.ref) / LOG).open("a") as log:
-                print(message, file=log)
-            self._fail(node, message)
+            self._fail(node, message, in_log=True)
 
-    def _fail(self, node: Node, message: str) -> None:
-        record_failure(self._store.work(node.ref), message)
+    def _fail(self, node: Node, message: str, *, in_log: bool = False) -> None:
+        record_failure(self._store.work(node.ref), message, in_log=in_log)
         self.stopping |= self._placement.fail_fast
         self._finish(node, Outcome("failed", error=message))
 

@@ -26,6 +26,7 @@ from hydrarig.engine.disk import (
     token,
     write_atomically,
 )
+from hydrarig.engine.store.contents import LOG
 
 ERROR = "error"
 _PLACEMENT = "placement.json"
@@ -148,9 +149,12 @@ def failure_of(work: Path) -> str | None:
     return None
 
 
-def record_failure(work: Path, message: str) -> None:
+def record_failure(work: Path, message: str, *, in_log: bool = False) -> None:
     with suppress(OSError):  # a full disk may be the failure
         write_atomically(work / ERROR, message)
+        if in_log:
+            with (work / LOG).open("a") as log:
+                print(message, file=log)
 
 
 def forget_failure(work: Path) -> None:

@@ -108,11 +108,8 @@ def _yaml() -> Any:
 
 
 def _dumper() -> Any:
-    class Dumper(getattr(_yaml(), "CSafeDumper", _yaml().SafeDumper)):  # type: ignore[misc]
-        def ignore_aliases(self, data: Any) -> bool:
-            return True
-
-    return Dumper
+    base = getattr(_yaml(), "CSafeDumper", _yaml().SafeDumper)
+    return type("Dumper", (base,), {"ignore_aliases": lambda *_: True})
 
 
 def _read_record(store: Store, name: str) -> Json | None:
@@ -215,10 +212,7 @@ class Run:
 
 def history_of(store: Store, ref: str) -> list[Json]:
     attempt = None if store.result(ref).exists() else Attempt.latest(store.work(ref))
-    return read_history(attempt.out if attempt else store.result(ref))
-
-
-def read_history(folder: Path) -> list[Json]:
+    folder = attempt.out if attempt else store.result(ref)
     try:
         # The piece after the last line break is empty, or still being written.
         lines, times = ((folder / name).read_text().split("\n")[:-1] for name in (METRICS, ELAPSED))

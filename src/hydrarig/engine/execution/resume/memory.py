@@ -1,5 +1,6 @@
 """Arrays and tensors, as views of blocks of memory, so that what shared memory still does."""
 
+import ctypes
 import math
 import sys
 from functools import cached_property
@@ -197,7 +198,7 @@ class Storage(Bare):
         if isinstance(content, Blob) and size:
             raw = _byte_tensor(thing)
             here = raw if raw.is_cpu else torch().empty_like(raw, device="cpu")
-            content.read_into(np.from_dlpack(here))
+            content.read_into((ctypes.c_char * size).from_address(here.data_ptr()))
             if here is not raw:
                 raw.copy_(here)
 
