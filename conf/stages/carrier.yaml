@@ -30,12 +30,26 @@ stages:
       settings: ${omit:carrier,model,warm_start,steps,rate,score_split,score_scenes}
       survey: ${survey}
       seed: ${seed}
-  carrier:
-    _target_: hydrarig.stages.carrier.run
+  carrier_train:
+    _target_: hydrarig.stages.carrier_train.run
     needs: [data, carrier_pretrain]
     params:
       model: ${carrier.model}
-      settings: ${omit:carrier,model,warm_start,pretrain_steps,pretrain_rate}
-      schedule: ${schedule}
+      settings: ${omit:carrier,model,warm_start,pretrain_steps,pretrain_rate,score_split,score_scenes}
+      schedule: ${omit:schedule,deploy}
       survey: ${survey}
       seed: ${seed}
+    resources: ${oc.select:stages.carrier.resources,null}
+  carrier:
+    _target_: hydrarig.stages.carrier.run
+    needs: [data, carrier_train]
+    params:
+      model: ${carrier.model}
+      settings: {score_split: "${carrier.score_split}", score_scenes: "${carrier.score_scenes}"}
+      schedule: ${schedule}
+      survey: ${survey}
+  # All that a policy takes of it, so that other scores leave the policy as it is.
+  carrier_model:
+    _target_: hydrarig.stages.excerpt.run
+    needs: [carrier]
+    params: {names: [carrier.json, carrier.safetensors, no_frames.txt]}

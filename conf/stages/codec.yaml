@@ -25,9 +25,23 @@ codec:
   load: {_target_: hydrarig.codec.load_codec}
 
 stages:
-  codec:
-    _target_: hydrarig.stages.codec.run
+  codec_fit:
+    _target_: hydrarig.stages.codec_fit.run
     needs: [data]
     params:
-      settings: ${omit:codec,fit,load}
+      settings: ${omit:codec,fit,load,plots}
       fit: ${codec.fit}
+    resources: ${oc.select:stages.codec.resources,null}
+  codec:
+    _target_: hydrarig.stages.codec.run
+    needs: [data, codec_fit]
+    params:
+      settings: ${omit:codec,fit,load,plots}
+      fit: ${codec.fit}
+      load: ${codec.load}
+      plots: ${codec.plots}
+  # All that a policy takes of it, so that other scores and plots leave the policy as it is.
+  codec_model:
+    _target_: hydrarig.stages.excerpt.run
+    needs: [codec]
+    params: {names: [codec]}

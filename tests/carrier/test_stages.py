@@ -1,5 +1,6 @@
 import hashlib
 import json
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,10 +14,11 @@ from hydrarig.carrier.scoring import Scorer
 from hydrarig.carrier.training import Trainer
 from hydrarig.frames import SurveyLayout
 from hydrarig.packs.episodes import Episode, PackWriter
-from hydrarig.stages import carrier, carrier_pretrain
+from hydrarig.stages import carrier, carrier_pretrain, carrier_train
 
 VOXEL = partial(VoxelCarrier, voxels=256, width=4, samples=8)
 SHARED = {"anneal": True, "mirror": False, "keep_every": 3, "cache_megabytes": 1}
+SCHEDULE = Schedule(stream=8, actions=("all", "fuse"))
 TINY = ("carrier.pretrain_steps=2", "carrier.steps=2", "carrier.score_scenes=2")
 
 
@@ -42,22 +44,26 @@ def run(stage, out, inputs, *arguments):
         folder.mkdir(exist_ok=True)
     ctx = Context(out, inputs, checkpoints=kept, checkpoint_seconds=0)
     try:
-        return stage.run(ctx, *arguments, SurveyLayout(), 0), ctx
+        return stage.run(ctx, *arguments), ctx
     finally:
         ctx.close()
 
 
 def phase_a(out, data, model=VOXEL, steps=4, **inputs):
     settings = carrier_pretrain.Settings(pretrain_steps=steps, pretrain_rate=1e-3, **SHARED)
-    return run(carrier_pretrain, out, {"data": data, **inputs}, model, settings)
+    return run(carrier_pretrain, out, {"data": data, **inputs}, model, settings, SurveyLayout(), 0)
 
 
 def phase_b(out, data, model=VOXEL):
-    settings = carrier.Settings(
-        steps=5, rate=1e-3, score_split="validation", score_scenes=9, **SHARED
-    )
+    settings = carrier_train.Settings(steps=5, rate=1e-3, **SHARED)
     inputs = {"data": data, "carrier_pretrain": out.parent / "a"}
-    return run(carrier, out, inputs, model, settings, Schedule(stream=8, actions=("all", "fuse")))
+    return run(carrier_train, out, inputs, model, settings, SCHEDULE, SurveyLayout(), 0)
+
+
+def scored(out, data, model=VOXEL, schedule=SCHEDULE):
+    settings = carrier.Settings(score_split="validation", score_scenes=9)
+    inputs = {"data": data, "carrier_train": out.parent / "b"}
+    return run(carrier, out, inputs, model, settings, schedule, SurveyLayout())
 
 
 def files(folder):
@@ -83,14 +89,19 @@ def test_a_non_finite_loss_keeps_a_checkpoint_that_resumes_exactly(
     with pytest.raises(FloatingPointError, match=r"not finite .* at step 7"):
         phase_b(tmp_path / "b", data, model)
     monkeypatch.setattr(Trainer, "step", train)
+    metrics, ctx = phase_b(tmp_path / "b", data, model)
+    assert (metrics, ctx.resumed_at) == (wanted, [3])
+    assert files(tmp_path / "b") == files(tmp_path / "whole")
+    scores, _ = scored(tmp_path / "undisturbed", data, model)
+    assert scores["loss"] == wanted["loss"]
     monkeypatch.setattr(Scorer, "step", lambda s, index: score(s, index) if index < 2 else 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        phase_b(tmp_path / "b", data, model)
+        scored(tmp_path / "c", data, model)
     monkeypatch.undo()
-    metrics, ctx = phase_b(tmp_path / "b", data, model)
-    assert ctx.resumed_at == [4, 2]
-    assert metrics == wanted
-    assert files(tmp_path / "b") == files(tmp_path / "whole")
+    metrics, ctx = scored(tmp_path / "c", data, model)
+    assert (metrics, ctx.resumed_at) == (scores, [2])
+    assert files(tmp_path / "c") == files(tmp_path / "undisturbed")
+    assert files(tmp_path / "b").items() < files(tmp_path / "c").items()
     kept = [path.stem for path in sorted(tmp_path.glob("[ab]/weights/*"))]
     assert kept == ["000000", "000003", "000006", "000009"]
 
@@ -113,10 +124,18 @@ def test_a_warm_start_takes_the_weights_and_nothing_else(tmp_path, data):
 def test_data_without_frames_has_no_carrier(tmp_path):
     data = seal(tmp_path / "data", [Episode("0", "train", "0", actions=np.zeros((3, 2)))])
     assert phase_a(tmp_path / "a", data)[0] == {}
-    metrics, ctx = phase_b(tmp_path / "b", data)
+    assert phase_b(tmp_path / "b", data)[0] == {}
+    metrics, ctx = scored(tmp_path / "c", data)
     assert metrics == {}
     assert "no posed frames" in ctx.notes["nothing_to_do"]
-    assert deploy.load(VOXEL, tmp_path / "b") is None
+    assert deploy.load(VOXEL, tmp_path / "c") is None
+
+
+def test_the_deployed_schedule_is_chosen_after_training(tmp_path, data):
+    phase_a(tmp_path / "a", data, steps=0)
+    phase_b(tmp_path / "b", data)
+    scored(tmp_path / "c", data, schedule=replace(SCHEDULE, deploy="fuse"))
+    assert deploy.load(VOXEL, tmp_path / "c").card.trajectory == ["FUSE"] * 8
 
 
 def test_a_schedule_sweep_shares_phase_a_and_deploys(rig, film):

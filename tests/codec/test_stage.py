@@ -8,22 +8,24 @@ from hydrarig import Context
 from hydrarig.codec import fit_codec, load_codec, stock
 from hydrarig.codec.settings import FitSettings
 from hydrarig.packs.episodes import Episode, PackWriter
-from hydrarig.stages.codec import CodecSettings, run
+from hydrarig.stages import codec, codec_fit
 from tests.codec.walks import walks
 
 UNSET = dict.fromkeys(["horizon", "tolerance", "relative_tolerance", "task_tolerance", "profile"])
 DEFAULTS = asdict(FitSettings(horizon=1, vocab_size=300, fit_actions=500)) | UNSET
 
 
-def stage(folder, episodes, splits=None, **changes):
+def stage(folder, episodes, splits=None, plots=False, **changes):
     writer = PackWriter(folder / "data/pack", fps=5, meta={})
     for index, (actions, split) in enumerate(zip(episodes, splits or ["train"] * len(episodes))):
         writer.add(Episode(id=str(index), split=split, group=str(index), actions=actions))
     writer.seal()
-    (folder / "out").mkdir()
-    ctx = Context(folder / "out", {"data": folder / "data"})
-    metrics = run(ctx, CodecSettings(**DEFAULTS | {"arms": 1, "plots": False} | changes), fit_codec)
-    ctx.close()
+    settings = codec_fit.CodecSettings(**DEFAULTS | {"arms": 1} | changes)
+    for name, step, more in (("fit", codec_fit, ()), ("out", codec, (load_codec, plots))):
+        (folder / name).mkdir()
+        ctx = Context(folder / name, {"data": folder / "data", "codec_fit": folder / "fit"})
+        metrics = step.run(ctx, settings, fit_codec, *more)
+        ctx.close()
     return metrics, load_codec(folder / "out/codec")
 
 

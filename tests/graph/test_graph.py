@@ -11,10 +11,13 @@ import pytest
 from PIL import Image
 
 from benchmarks.soak import soak_graph
+from hydrarig import open_run
 from hydrarig.launch.compose import CONF, Composer, parse_flags
 
 COMPOSER = Composer(parse_flags([]))
 SMOKE = "+experiment=smoke"
+CODEC = ["codec_fit", "codec"]
+CARRIER = ["carrier_pretrain", "carrier_train", "carrier"]
 
 
 def states(point):
@@ -28,7 +31,7 @@ def smoke(smoke_rig):
 
 
 def test_smoke_runs_every_stage_once(smoke_rig, smoke):
-    names = ["data", "codec", "carrier_pretrain", "carrier", "policy", "evaluate"]
+    names = ["data", *CODEC, *CARRIER, "policy", "evaluate"]
     assert (smoke["status"], list(states(smoke))) == ("complete", names)
     assert {"evaluate/success", "codec/tokens_per_action", "carrier/depth_abs_rel"} <= smoke[
         "metrics"
@@ -44,16 +47,35 @@ def test_smoke_runs_every_stage_once(smoke_rig, smoke):
 @pytest.mark.parametrize(
     ("override", "shared"),
     [
-        ("carrier=none", {"data", "codec"}),
-        ("schedule=off", {"data", "codec", "carrier_pretrain"}),
-        ("seed=1", {"data", "codec"}),
-        ("codec=bins", {"data", "carrier_pretrain", "carrier"}),
-        ("carrier.steps=5", {"data", "codec", "carrier_pretrain"}),
+        ("carrier=none", {"data", *CODEC}),
+        ("schedule=off", {"data", *CODEC, "carrier_pretrain"}),
+        ("seed=1", {"data", *CODEC}),
+        ("codec=bins", {"data", *CARRIER}),
+        ("codec.plots=false", {"data", "codec_fit", *CARRIER}),
+        ("carrier.score_scenes=1", {"data", *CODEC, "carrier_pretrain", "carrier_train"}),
+        ("schedule.deploy=fuse", {"data", *CODEC, "carrier_pretrain", "carrier_train"}),
+        ("carrier.steps=5", {"data", *CODEC, "carrier_pretrain"}),
     ],
 )
 def test_ablations_share_what_they_have_in_common(smoke_rig, smoke, override, shared):
     (point,) = smoke_rig(SMOKE, override, "dry_run=true")
     assert {name for name, state in states(point).items() if state == "cached"} == shared
+
+
+@pytest.mark.parametrize(
+    ("target", "override"),
+    [("codec_model", "codec.plots=false"), ("carrier_model", "carrier.score_split=test")],
+)
+def test_scores_and_plots_leave_the_models_as_they_are(smoke_rig, smoke, target, override):
+    def model(*overrides):
+        (point,) = smoke_rig(SMOKE, f"target={target}", *overrides)
+        record = open_run(point["id"], smoke_rig.store).provenance(target)
+        return point["id"], record["outputs"], record["metrics"]
+
+    (first, *before), (second, *after) = model(), model(override)
+    assert first != second
+    assert before == after
+    assert any(name.endswith(".safetensors") for name in after[0])
 
 
 def test_an_edit_to_the_policy_changes_no_other_key(rig, smoke):

@@ -20,7 +20,7 @@ PROBE = Path(__file__).parents[2] / "examples" / "probe" / "conf"
         ("env=tabletop/r", ["env=tabletop/reach"]),
         ("-m seed=0,1 codec=bpe,set", ["codec=bpe,set_bpe"]),
         ("data=lerobot data.pa", ["data.path="]),
-        ("target=cod", ["target=codec"]),
+        ("target=pol", ["target=policy"]),
         ("dry_run=t", ["dry_run=true"]),
         (f"--config-dir {PROBE} +experiment=probe l", ["lr="]),
         ("export --po", ["--pooled"]),

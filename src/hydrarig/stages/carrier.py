@@ -1,30 +1,31 @@
-"""Phase B of the carrier, and its scores on held-out scenes."""
+"""The trained carrier as it is deployed, with its scores on held-out scenes."""
 
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from hydrarig import Context
+from hydrarig import Context, ranges
 from hydrarig.carrier import export, saved
 from hydrarig.carrier.base import Carrier
 from hydrarig.carrier.schedule import Schedule
 from hydrarig.carrier.scoring import METHODS, Scorer
 from hydrarig.carrier.surveys import Surveys
-from hydrarig.carrier.training import Trainer
 from hydrarig.frames import SurveyLayout
 from hydrarig.packs.episodes import EpisodePack
-from hydrarig.stages.carrier_pretrain import Shared, train, training_surveys
+from hydrarig.stages import excerpt
+from hydrarig.stages.carrier_pretrain import mean_loss, training_surveys
 
 PICTURED = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(Shared):
-    steps: int
-    rate: float
+class Settings:
     score_split: Literal["validation", "test"]
     score_scenes: int
+
+    def __post_init__(self) -> None:
+        ranges.at_least(self, 0, "score_scenes")
 
 
 def run(
@@ -33,26 +34,20 @@ def run(
     settings: Settings,
     schedule: Schedule,
     survey: SurveyLayout,
-    seed: int,
 ) -> dict[str, float]:
     carrier = model().to(ctx.device)
-    if (surveys := training_surveys(ctx, carrier, survey, settings)) is None:
+    if (surveys := training_surveys(ctx, carrier, survey)) is None:
         return {}
-    held_out = _held_out(ctx, carrier, survey, settings)
-    card = saved.restore(carrier, ctx.inputs["carrier_pretrain"])
-    phase = settings.phase(settings.steps, settings.rate)
-    trainer = Trainer(carrier, surveys, phase, seed=seed, schedule=schedule, done=card.steps)
-    metrics = train(ctx, trainer, settings.keep_every)
-    trajectory = schedule.deployed()
-    card = replace(
-        card,
-        steps=card.steps + phase.steps,
-        bounds=None if surveys.bounds is None else surveys.bounds.tolist(),
-        warmup=survey.warmup,
-        trajectory=[mode.value for mode in trajectory],
-    )
+    trained, trajectory = ctx.inputs["carrier_train"], schedule.deployed()
+    card = replace(saved.restore(carrier, trained), trajectory=[mode.value for mode in trajectory])
     saved.save(carrier, card, ctx.out)
-    if held_out is None:
+    # This result holds all that is known of the carrier, so phase B's log and weights too.
+    excerpt.copy(trained, ["weights"], ctx.out)
+    log = [json.loads(line) for line in (trained / "metrics.jsonl").read_text().splitlines()]
+    for record in log:
+        ctx.log(**record)
+    metrics = mean_loss([record["loss"] for record in log])
+    if (held_out := _held_out(ctx, carrier, survey, settings)) is None:
         return metrics
     return metrics | _score(ctx, Scorer(carrier, held_out, trajectory, surveys[0]))
 

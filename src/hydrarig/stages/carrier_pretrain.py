@@ -40,7 +40,7 @@ class Settings(Shared):
 
 
 def training_surveys(
-    ctx: Context, carrier: Carrier, survey: SurveyLayout, settings: Shared
+    ctx: Context, carrier: Carrier, survey: SurveyLayout, cache_megabytes: int = 0
 ) -> Surveys | None:
     """None if the data has no frames, which is then printed and recorded for later stages."""
     pack = EpisodePack(ctx.inputs["data"] / "pack")
@@ -55,7 +55,7 @@ def training_surveys(
         split="train",
         bounds=pack.meta.get("bounds"),
         observed_depth=carrier.reads_depth,
-        cache_bytes=settings.cache_megabytes * 2**20,
+        cache_bytes=cache_megabytes * 2**20,
     )
 
 
@@ -69,14 +69,18 @@ def train(ctx: Context, trainer: Trainer, keep_every: int) -> dict[str, float]:
         recent[:] = [*recent, record["loss"]][-REPORTED_STEPS:]
         if keep_every and (done := record["global_step"] + 1) % keep_every == 0:
             saved.save_weights(carrier, ctx.out / "weights" / f"{done:06}.safetensors")
-    return {"loss": fmean(recent)} if recent else {}
+    return mean_loss(recent)
+
+
+def mean_loss(losses: list[float]) -> dict[str, float]:
+    return {"loss": fmean(losses[-REPORTED_STEPS:])} if losses else {}
 
 
 def run(
     ctx: Context, model: Callable[[], Carrier], settings: Settings, survey: SurveyLayout, seed: int
 ) -> dict[str, float]:
     carrier = model().to(ctx.device)
-    if (surveys := training_surveys(ctx, carrier, survey, settings)) is None:
+    if (surveys := training_surveys(ctx, carrier, survey, settings.cache_megabytes)) is None:
         return {}
     if (origin := ctx.inputs.get("warm_start")) is not None:
         try:
