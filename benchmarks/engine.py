@@ -19,7 +19,8 @@ from omegaconf import OmegaConf
 
 from hydrarig import Context
 from hydrarig.engine.store.attempt import Attempt
-from hydrarig.launch.compose import CONF, VERSION_BASE
+from hydrarig.launch.compose import VERSION_BASE
+from hydrarig.launch.repository import CONF
 from hydrarig.launch.resolve import register_resolvers
 
 PROJECT = Path(__file__).with_name("engine_project")

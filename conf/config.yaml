@@ -1,5 +1,4 @@
 defaults:
-  - hydra/plugins
   - _self_
   - stages:
       - agent
@@ -13,7 +12,6 @@ defaults:
   - schedule: all
   # Last, because it brings in `env`, whose tasks adjust the settings above.
   - data: record
-  - override hydra/help: hydrarig
 
 target: evaluate
 seed: 0

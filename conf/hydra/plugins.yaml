@@ -1,5 +1,1 @@
-# @package _global_
-# Not in config.yaml, whose overrides would silently beat those of a preset.
-defaults:
-  - override /hydra/sweeper: grid
-  - override /hydra/launcher: local
+# Nothing needs this file. It lets a config that lists `hydra/plugins` in its defaults compose.

@@ -10,8 +10,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.plan.planner import Unresolved, require_resolved
-from hydrarig.launch.compose import CONF, VERSION_BASE, Composer, _merged, parse_flags
+from hydrarig.launch.compose import VERSION_BASE, Composer, _merged, parse_flags
 from hydrarig.launch.overrides import parse_overrides
+from hydrarig.launch.repository import CONF
 from hydrarig.launch.resolve import register_resolvers, resolve
 
 COMPOSER = Composer(parse_flags([]))

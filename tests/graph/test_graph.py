@@ -12,7 +12,8 @@ from PIL import Image
 
 from benchmarks.soak import soak_graph
 from hydrarig import open_run
-from hydrarig.launch.compose import CONF, Composer, parse_flags
+from hydrarig.launch.compose import Composer, parse_flags
+from hydrarig.launch.repository import CONF
 
 COMPOSER = Composer(parse_flags([]))
 SMOKE = "+experiment=smoke"

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
-from hydrarig.launch.compose import CONF, Composer, parse_flags
+from hydrarig.launch.compose import Composer, parse_flags
 from hydrarig.launch.overrides import parse_overrides
+from hydrarig.launch.repository import CONF
 from hydrarig.launch.search.sampler import Sampler
 from hydrarig.launch.search.search import curve_of
 from hydrarig.launch.search.space import Space

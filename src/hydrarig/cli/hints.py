@@ -46,7 +46,7 @@ def describe_groups(flags: Namespace) -> str:
         textwrap.fill(
             f"{group}: {', '.join(options)}", 100, initial_indent="  ", subsequent_indent="      "
         )
-        for group, options in _groups(composer, composer.compose([])).items()
+        for group, options in _groups(composer, composer.compose([], skip_missing=True)).items()
     )
 
 
@@ -56,7 +56,7 @@ def _groups(composer: Composer, composed: Composed) -> dict[str, list[str]]:
     for path in composer.options(""):
         chosen = [group for group in composed.choices if path.startswith(f"{group}/")]
         group = max(chosen, key=len, default=path.partition("/")[0])
-        if "/" in path and group not in _BUILDING_BLOCKS:
+        if "/" in path and group not in _BUILDING_BLOCKS and not composer.is_foreign(group):
             groups[group if chosen else f"+{group}"].append(path.removeprefix(f"{group}/"))
     return groups | {group: composer.options(group) for group in _PLUGIN_GROUPS}
 
@@ -80,7 +80,7 @@ def _overrides(words: list[str], word: str) -> list[str]:
     # Of a sweep, the first value stands for the rest.
     typed = [re.sub(r"^([^\[{(]*?),.*", r"\1", line) for line in flags.overrides]
     overrides = [one for one in parse_overrides(typed) if not one.is_sweep_override()]
-    composed = composer.compose(overrides)
+    composed = composer.compose(overrides, skip_missing=True)
     groups = _groups(composer, composed)
     key, equals, value = word.partition("=")
     *parents, _ = key.lstrip("+~").split(".")
@@ -98,7 +98,7 @@ def _overrides(words: list[str], word: str) -> list[str]:
     if key in groups:
         values = groups[key]
     elif key == "target":
-        values = [name for name, stage in composed.tree["stages"].items() if stage]
+        values = [name for name, stage in composed.tree.get("stages", {}).items() if stage]
     elif last.startswith((".", "/")):
         values = CompletionPlugin.complete_files(last)
     elif isinstance(settings.get(key), bool):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from omegaconf import Container, OmegaConf
+from omegaconf import Container, OmegaConf, nodes
 
 from hydrarig.engine.environment import (
     StandIn,
@@ -21,6 +21,9 @@ from hydrarig.engine.errors import UserError
 
 # Their first argument is a key, and they give what the config holds or a later argument as it is.
 _SELECTING = ("omit", "unless", "oc.select", "oc.deprecated", "oc.dict.keys", "oc.dict.values")
+# Converts as a typed field of that node class would. Here, because jobs call it too.
+CONVERT = "hydrarig.convert"
+OmegaConf.register_new_resolver(CONVERT, lambda kind, value: getattr(nodes, kind)(value)._value())
 
 
 @contextmanager

@@ -7,44 +7,55 @@ from typing import Any
 from hydra.core.override_parser.types import Override
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
-from hydrarig.launch.launcher import is_own_launcher, own_launcher
-from hydrarig.launch.overrides import expand, last_of_each, parse_overrides, too_many
+from hydrarig.launch.hydra_settings import SharedSettings, is_own, sweeper_settings
+from hydrarig.launch.launcher import own_launcher
+from hydrarig.launch.options import POSITIVE, Rule, require
+from hydrarig.launch.overrides import expand, too_many, unswept, with_params
 from hydrarig.launch.session import Point, Session
 
-
-def sweeper_settings(config: DictConfig) -> dict[str, Any]:
-    settings: Any = OmegaConf.to_container(config.hydra.sweeper)
-    return settings
+_RULES: dict[str, Rule] = {
+    "params": ("a mapping", lambda value: isinstance(value, dict | None)),
+    "zip": ("a list of keys, or of such lists", lambda value: isinstance(value, list)),
+    "max_points": POSITIVE,
+}
+_OF_A_PRESET = ("hydra.sweeper.params", "hydra.sweeper.zip")
 
 
 def plan_grid(session: Session, config: DictConfig) -> list[Point]:
-    limit = config.hydra.sweeper.get("max_points", 1)  # a search's config stands for one point
+    limit = _settings(session, config, session.overrides)["max_points"]
     grid = list(islice(_grid(session, config, limit), limit + 1))
     if len(grid) > limit:
         raise too_many(limit)
     return session.plan(grid)
 
 
+def _settings(session: Session, config: DictConfig, given: list[Override]) -> dict[str, Any]:
+    settings = sweeper_settings(session.composer, config, unswept(given))
+    if not config.hydra.sweeper._target_.endswith(".GridSweeper"):  # a search stands for one point
+        return {"params": settings["params"], "zip": [], "max_points": 1}
+    require(settings, _RULES, "hydra", "sweeper")
+    return settings
+
+
 def _grid(session: Session, config: DictConfig, limit: int) -> Iterator[list[Override]]:
     composer, given = session.composer, session.overrides
+    shared = whole = SharedSettings(composer, config, unswept(given))
     # Each preset may bring a sweep of its own, so presets are expanded first.
     swept = [o for o in given if o.key_or_group == "experiment" and o.is_sweep_override()]
     for presets in expand(composer, swept, [], limit):
         chosen = iter(presets)
         overrides = [next(chosen) if override in swept else override for override in given]
         if swept:
-            config = composer.hydra_settings([o for o in overrides if not o.is_sweep_override()])
-        settings = sweeper_settings(config)
+            whole.require(unswept(overrides), but=_OF_A_PRESET)
+            config = composer.hydra_settings(unswept(overrides))
+            shared = SharedSettings(composer, config, unswept(overrides))
+        settings = _settings(session, config, overrides)
         overrides = with_params(settings["params"], overrides)
-        yield from expand(composer, overrides, settings.get("zip", []), limit)
-
-
-def with_params(params: dict[str, Any] | None, overrides: list[Override]) -> list[Override]:
-    """The sweep kept in `hydra.sweeper.params`, and after it the command line."""
-    kept = parse_overrides(f"{key}={value}" for key, value in (params or {}).items())
-    return last_of_each(kept + overrides)
+        for point in expand(composer, overrides, settings["zip"], limit):
+            shared.require(point)
+            yield point
 
 
 class GridSweeper(Sweeper):
@@ -58,10 +69,7 @@ class GridSweeper(Sweeper):
     def sweep(self, arguments: list[str]) -> None:
         session = self._session
         points = plan_grid(session, self._config)
-        if session.options.dry_run:
-            session.conclude(points, session.survey(points))
-            return
-        if is_own_launcher(self._config):
+        if is_own(self._config.hydra.launcher):
             own_launcher(session, self._context, self._config, points[0]).run_points(points)
         else:
             from hydrarig.launch.stock import run_points

@@ -60,7 +60,15 @@ class StageLauncher(Launcher):
     def runner(self, points: list[Point]) -> AbstractContextManager[Runner]:
         """Raises UserError if one of these points cannot run."""
 
+    @abstractmethod
+    def check(self, points: list[Point]) -> None:
+        """The checks of `runner`, for a dry run."""
+
     def run_points(self, points: list[Point]) -> None:
+        if self._session.options.dry_run:
+            self.check(points)
+            self._session.conclude(points, self._session.survey(points))
+            return
         with self.runner(points) as runner, self.stopping_on_signals(runner):
             self.start(runner, points)
             while self.waits and runner.busy:
@@ -88,10 +96,6 @@ class StageLauncher(Launcher):
             yield
         if received:
             self._session.console.notice(self.parting)
-
-
-def is_own_launcher(config: DictConfig) -> bool:
-    return config.hydra.launcher._target_.startswith("hydra_plugins.hydrarig_plugins.")
 
 
 def own_launcher(

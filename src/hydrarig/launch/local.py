@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
+from hydrarig.engine.errors import SettingError
 from hydrarig.engine.execution.scheduler import Scheduler
 from hydrarig.engine.store.attempt import forget_failure
 from hydrarig.launch.launcher import Runner, StageLauncher
@@ -11,12 +13,25 @@ from hydrarig.launch.session import Point
 
 
 class LocalLauncher(StageLauncher):
+    def __init__(self, **settings: Any) -> None:
+        self._unknown = sorted(settings)  # Hydra would bury an error here in a traceback
+
+    def check(self, points: list[Point]) -> None:
+        self._refuse_unknown()
+        refuse_bad_settings(self._session, points)
+
+    def _refuse_unknown(self) -> None:
+        for name in self._unknown:
+            problem = "is unknown: the local launcher is steered by `workers` and `threads`"
+            raise SettingError(("hydra", "launcher", name), problem)
+
     @contextmanager
     def runner(self, points: list[Point]) -> Iterator[Scheduler]:
         session = self._session
+        self._refuse_unknown()
         session.freeze(points)
         with Scheduler(session.store, session.options.placement, session.console) as scheduler:
-            refuse_bad_settings(session, scheduler, points)
+            refuse_bad_settings(session, points, scheduler)
             yield scheduler
 
     def start(self, runner: Runner, points: list[Point]) -> None:

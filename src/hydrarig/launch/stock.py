@@ -27,7 +27,6 @@ from hydrarig.engine.environment import (
 )
 from hydrarig.engine.errors import summarise
 from hydrarig.engine.execution.outcomes import Outcome
-from hydrarig.engine.execution.scheduler import Scheduler
 from hydrarig.engine.masking import mask
 from hydrarig.engine.store.attempt import forget_failure, record_failure
 from hydrarig.engine.store.results import Store
@@ -58,7 +57,10 @@ class FrozenSweep:
         register_resolvers()
         config = with_settings(master, read_sealed(self.file(overrides, "json"))["tree"])
         config.hydra.overrides.task = overrides
-        config.hydra.job.override_dirname = ",".join(sorted(overrides))
+        form = config.hydra.job.config.override_dirname
+        named = [o for o in overrides if o.partition("=")[0].lstrip("+~") not in form.exclude_keys]
+        name = form.item_sep.join(sorted(named)).replace("=", form.kv_sep)
+        config.hydra.job.override_dirname = name
         return config
 
     def __call__(self, config: DictConfig) -> None:
@@ -81,12 +83,12 @@ def run_points(
     on_slurm = config.hydra.launcher._target_ == _SUBMITIT_SLURM
     store, outcomes = session.store, session.survey(points)
     unfinished = {p.id: p for p in points if not all(outcomes[ref].provenance for ref in p.refs)}
-    if not (due := list(unfinished.values())):
+    due = list(unfinished.values())
+    refuse_bad_settings(session, due, with_torch=not on_slurm)
+    if not due or session.options.dry_run:
         session.conclude(points, outcomes)
         return
     session.freeze(due)
-    with Scheduler(store, session.options.placement, session.console) as scheduler:
-        refuse_bad_settings(session, scheduler, due, with_torch=not on_slurm)
     config = with_settings(config, due[0].tree)
     with concealing():
         written, setup = str(config.hydra.sweep.dir), list(config.hydra.launcher.get("setup") or [])

@@ -5,6 +5,7 @@ from source allows any value.
 """
 
 import ast
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 from hydrarig.engine.disk import Json, canonical
 from hydrarig.engine.errors import SettingError, allowed
 from hydrarig.engine.keys.code import CodeIndex
+from hydrarig.engine.params.build import OF_THE_ARGUMENTS, OF_THE_CALL, require_member
 from hydrarig.engine.params.symbols import Signature, Symbol, Symbols
 
 Place = tuple[str, ...]
@@ -30,11 +32,17 @@ _DEEPEST_ALIAS = 12
 
 
 class SettingsCheck(NamedTuple):
-    """A settings dataclass that checks its own values, to be built before anything runs."""
+    """Left to a worker: a dataclass that checks its own values, or a class that may be an Enum."""
 
     place: Place
     target: str
-    value: Json
+    value: Any
+
+    def call(self) -> Json:
+        if isinstance(self.value, dict):
+            return {"_target_": self.target, "arguments": self.value}
+        function = f"{require_member.__module__}.{require_member.__name__}"
+        return {"_target_": function, "arguments": {"kind": self.target, "given": self.value}}
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,7 @@ class _Type:
     admits: Callable[[Any], bool]
     inspect: Callable[[Any, Place], None] = lambda value, place: None
     is_factory: bool = False
+    is_config: bool = False  # it gets components as they are written
 
 
 def targets_in(value: Any) -> list[str]:
@@ -89,20 +98,23 @@ class TypeChecker:
         self, signature: Signature, arguments: Json, place: Place, *, partial: bool = False
     ) -> None:
         for name, value in arguments.items():
+            if name in OF_THE_ARGUMENTS:
+                self._check(_choice(OF_THE_ARGUMENTS[name]), value, (*place, name))
+                continue
             parameter = signature.parameters.get(name)
             if parameter is None and not signature.open:
                 options = allowed(name, signature.parameters)
                 raise SettingError((*place, name), f"is not a known setting. {options}")
             annotation = parameter and parameter.annotation
-            self._check(
-                self._type(annotation) if annotation else self._anything, value, (*place, name)
-            )
+            if arguments.get("_recursive_", True) or not targets_in(value):
+                expected = self._type(annotation) if annotation else self._anything
+                self._check(expected, value, (*place, name))
         for name, parameter in signature.parameters.items():
             if parameter.required and name not in arguments and not partial:
                 raise SettingError((*place, name), "is required, but not set")
 
     def _check(self, expected: _Type, value: Any, place: Place) -> None:
-        if isinstance(value, dict) and "_target_" in value:
+        if isinstance(value, dict) and "_target_" in value and not expected.is_config:
             self._check_component(value, place, expected.is_factory)
         elif expected.admits(value):
             expected.inspect(value, place)
@@ -110,8 +122,8 @@ class TypeChecker:
             raise SettingError(place, f"must be {expected.description}, got {canonical(value)}")
 
     def _check_component(self, value: Json, place: Place, is_factory: bool) -> None:
-        arguments = {k: v for k, v in value.items() if not (k[:1] == k[-1:] == "_")}
-        partial = bool(is_factory or value.get("_partial_") or value.get("_args_"))
+        partial = bool(value.get("_partial_", is_factory) or value.get("_args_"))
+        arguments = {k: v for k, v in value.items() if k not in OF_THE_CALL}
         symbol = self._locate(value["_target_"], place)
         if symbol and (signature := self._symbols.signature(symbol)):
             self._check_object(symbol, signature, arguments, place, partial=partial)
@@ -125,16 +137,20 @@ class TypeChecker:
         complete = all(name in value for name, p in signature.parameters.items() if p.required)
         if signature.validates and complete and not targets_in(value):
             assert isinstance(symbol.node, ast.ClassDef)
-            check = SettingsCheck(place, f"{symbol.module}.{symbol.node.name}", value)
-            if (identity := canonical(check[1:])) not in self._tried:
-                self._tried.add(identity)
-                self._checks.append(check)
+            self._defer(SettingsCheck(place, f"{symbol.module}.{symbol.node.name}", value))
+
+    def _defer(self, check: SettingsCheck) -> None:
+        if (identity := canonical(check[1:])) not in self._tried:
+            self._tried.add(identity)
+            self._checks.append(check)
 
     def _inspect_untyped(self, value: Any, place: Place) -> None:
         if isinstance(value, dict | list):
             self._inspect_items([self._anything], value, place)
 
     def _inspect_items(self, types: list[_Type], value: Json | list[Any], place: Place) -> None:
+        if isinstance(value, dict) and not value.get("_recursive_", True):
+            return
         items = value.items() if isinstance(value, dict) else enumerate(value)
         for position, (key, item) in enumerate(items):
             self._check(types[position % len(types)], item, (*place, str(key)))
@@ -175,8 +191,10 @@ class TypeChecker:
         self, origin: str, parts: list[ast.expr], inner: Callable[[ast.AST], _Type]
     ) -> _Type:
         package, _, name = origin.lower().rpartition(".")
+        if package.startswith("omegaconf"):
+            return _Type("a mapping or a list", lambda v: type(v) in (dict, list), is_config=True)
         if package not in ("", "typing", "collections.abc"):
-            return self._anything
+            return self._opaque(origin)
         if name == "callable":
             return _Type("a component", lambda value: False, is_factory=True)
         if name == "literal" and all(isinstance(part, ast.Constant) for part in parts):
@@ -204,12 +222,24 @@ class TypeChecker:
     def _class_type(self, symbol: Symbol) -> _Type:
         signature = self._symbols.signature(symbol)
         if not (signature and signature.dataclass):
-            return self._anything
+            return self._opaque(f"{symbol.module}.{getattr(symbol.node, 'name', '')}")
         return _Type(
             "a mapping",
             lambda value: isinstance(value, dict),
             lambda value, place: self._check_object(symbol, signature, value, place),
         )
+
+    def _opaque(self, kind: str) -> _Type:
+        """Only importing the class tells whether it is an Enum."""
+
+        def inspect(value: Any, place: Place) -> None:
+            if isinstance(value, str | int | float):
+                self._defer(SettingsCheck(place, kind, value))
+            self._inspect_untyped(value, place)
+
+        if kind.partition(".")[0] in sys.stdlib_module_names:
+            return self._anything
+        return _Type("anything", lambda value: True, inspect)
 
 
 def _scalar(name: str) -> _Type:
@@ -227,6 +257,8 @@ def _choice(options: list[Any]) -> _Type:
 def _union(members: list[_Type]) -> _Type:
     def inspect(value: Any, place: Place) -> None:
         errors = []
+        if isinstance(value, str | int | float) and sum(m.admits(value) for m in members) > 1:
+            return None  # an Enum among them has no say
         for member in members:
             if member.admits(value):
                 try:
@@ -240,4 +272,5 @@ def _union(members: list[_Type]) -> _Type:
         lambda value: any(member.admits(value) for member in members),
         inspect,
         any(member.is_factory for member in members),
+        any(member.is_config for member in members),
     )

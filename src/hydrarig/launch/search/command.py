@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from importlib.util import find_spec
 from typing import Any
@@ -12,9 +13,10 @@ from omegaconf import DictConfig
 from hydrarig.engine.disk import Json
 from hydrarig.engine.errors import SettingError, UserError, allowed
 from hydrarig.engine.store.results import split_ref
-from hydrarig.launch.grid import sweeper_settings, with_params
-from hydrarig.launch.launcher import Runner, StageLauncher, is_own_launcher, own_launcher
+from hydrarig.launch.hydra_settings import SharedSettings, is_own, sweeper_settings
+from hydrarig.launch.launcher import Runner, StageLauncher, own_launcher
 from hydrarig.launch.options import OPTION_KEYS
+from hydrarig.launch.overrides import unswept, with_params
 from hydrarig.launch.search.search import Entry, Search
 from hydrarig.launch.search.space import Space
 from hydrarig.launch.search.study import Settings, Study, best
@@ -24,17 +26,19 @@ from hydrarig.report.text import cell, near, table
 
 def run_search(session: Session, context: HydraContext, config: DictConfig) -> bool:
     """False, with nothing done, if nothing is swept."""
-    given = sweeper_settings(config)
-    del given["_target_"]
-    settings = Settings.parse(given)
+    given = unswept(session.overrides)
+    settings = Settings.parse(sweeper_settings(session.composer, config, given))
     space = Space(session.composer, with_params(settings.params, session.overrides))
     if not space.dimensions:
         return False
     if not find_spec("optuna"):
         raise ModuleNotFoundError(name="optuna")  # shown as the install command
-    if not is_own_launcher(config):
+    if not is_own(config.hydra.launcher):
         raise UserError("hydra/sweeper=optuna runs on hydra/launcher=local or slurm")
     first, *others = map(space.at, space.examples())
+    shared = SharedSettings(session.composer, config, given)
+    for overrides in (first, *others):
+        shared.require(overrides)
     (example,) = session.plan([first])
     _require_stages(settings, [example, *session.plan(others)])
     fixed = [
@@ -45,16 +49,17 @@ def run_search(session: Session, context: HydraContext, config: DictConfig) -> b
     definition = {"space": space.describe(), "overrides": sorted(fixed), **settings.identity()}
     study = Study(session.store, definition | {"objective": list(settings.objectives)})
     search = Search(session, space, settings, study)
-    if session.options.dry_run:
-        points = search.preview() or [example]
-        session.conclude(points, session.survey(points))
-        return True
     launcher = own_launcher(session, context, config, example)
     if not launcher.waits:
         raise UserError("a search chooses trials from results, so it needs hydra.launcher.wait")
     session.planner.take_checks(but=[] if study.folder.exists() else example.refs)
+    if session.options.dry_run:
+        _unless_searched(lambda: launcher.check([example]), space)
+        points = search.preview() or [example]
+        session.conclude(points, session.survey(points))
+        return True
     with ExitStack() as stack:
-        runner = _open(stack, launcher, example, space)
+        runner = _unless_searched(lambda: stack.enter_context(launcher.runner([example])), space)
         with launcher.stopping_on_signals(runner):
             search.run(launcher, runner)
     _conclude(session, search.entries, runner, launcher, settings, study)
@@ -70,14 +75,14 @@ def _require_stages(settings: Settings, points: list[Point]) -> None:
             raise SettingError(("hydra", "sweeper", key), problem)
 
 
-def _open(stack: ExitStack, launcher: StageLauncher, example: Point, space: Space) -> Runner:
+def _unless_searched(checked: Callable[[], Any], space: Space) -> Any:
     try:
-        return stack.enter_context(launcher.runner([example]))
+        return checked()
     except SettingError as error:
         if ".".join(error.path) not in {key.lstrip("+") for key in space.dimensions}:
             raise
     # Only the example's value of a searched key is wrong, and trials will have other values.
-    return stack.enter_context(launcher.runner([example]))
+    return checked()
 
 
 def _conclude(

@@ -61,6 +61,10 @@ class Space:
             for override in overrides
             if override.is_sweep_override()
         }
+        keys = [override.get_key_element() for override in overrides]
+        for key in self.dimensions:
+            if keys.count(key) > 1:
+                raise UserError(f"{key} is searched, so it can be given only once")
 
     def describe(self) -> Json:
         return {key: dimension.describe() for key, dimension in self.dimensions.items()}

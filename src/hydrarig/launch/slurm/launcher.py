@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
 from hydrarig.engine.environment import reveal
 from hydrarig.engine.errors import UserError
-from hydrarig.engine.execution.scheduler import Scheduler
 from hydrarig.launch.concealment import concealing
 from hydrarig.launch.launcher import Runner, StageLauncher
 from hydrarig.launch.options import COUNT, POSITIVE, SWITCH, WHOLE, require
 from hydrarig.launch.preflight import refuse_bad_settings
 from hydrarig.launch.session import Point
 from hydrarig.launch.slurm.resources import checked
+
+if TYPE_CHECKING:
+    from hydrarig.launch.slurm.submitter import Submitter
 
 _RULES = {
     "wait": SWITCH,
@@ -44,26 +46,30 @@ class SlurmLauncher(StageLauncher):
         self.waits = self._settings.pop("wait")
         self._with_torch = self._settings.pop("check_with_torch")
 
+    def check(self, points: list[Point]) -> None:
+        session, submitter = self._session, self._submitter()
+        if "\\" in str(root := session.store.root):
+            raise UserError(f"Slurm cannot write below {root}, which has a backslash")
+        for node in session.nodes(points):
+            submitter.request(node)
+        refuse_bad_settings(session, points, with_torch=self._with_torch)
+
     @contextmanager
     def runner(self, points: list[Point]) -> Iterator[Runner]:
-        # Not at the top: Hydra imports this module at every start.
         from hydrarig.launch.slurm.runner import SlurmRunner
+
+        self.check(points)
+        yield SlurmRunner(self._submitter(), self._session.console)
+
+    def _submitter(self) -> "Submitter":
+        # Not at the top: Hydra imports this module at every start.
         from hydrarig.launch.slurm.submitter import Submitter
 
         session = self._session
-        store, placement = session.store, session.options.placement
-        submitter = Submitter(
-            store=store,
+        return Submitter(
+            store=session.store,
             store_as_written=session.options.store,
-            placement=placement,
+            placement=session.options.placement,
             resources=self._resources,
             **self._settings,
         )
-        if "\\" in str(store.root):
-            raise UserError(f"Slurm cannot write below {store.root}, which has a backslash")
-        for node in session.nodes(points):
-            submitter.request(node)
-        session.freeze(points)
-        with Scheduler(store, placement, session.console) as scheduler:
-            refuse_bad_settings(session, scheduler, points, with_torch=self._with_torch)
-        yield SlurmRunner(submitter, session.console)
