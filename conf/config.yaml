@@ -29,6 +29,9 @@ device: cpu
 checkpoint_seconds: 30
 fail_fast: false
 tensorboard: false
+rig:
+  force: []  # stages to compute again
+  accept: []  # stages whose stored result may differ in code or libraries
 
 hydra:
   run: {dir: "${store}/hydra"}

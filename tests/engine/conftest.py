@@ -18,6 +18,7 @@ stages:
   second:
     _target_: lab.second.run
     needs: [first]
+    untracked: [hold, full, successor, slow, woke]
     params: {scale: "${scale}", seed: "${seed}"}
 """
 FIRST = """

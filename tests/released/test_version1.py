@@ -44,7 +44,9 @@ def test_a_store(old, rig):
 
 
 def test_an_interrupted_stage(old, rig):
-    (point,), (calm,) = rig(*LAB, "steps=8"), rig(*LAB, "steps=8", "store=calm")
+    (done,) = rig(*LAB, "rig.accept=[first,second]")
+    assert [stage["state"] for stage in done["stages"]] == ["cached", "cached"]
+    (point,), (calm,) = rig(*LAB, "steps=8", "rig.accept=[*]"), rig(*LAB, "steps=8", "store=calm")
     assert [stage["state"] for stage in point["stages"]] == ["cached", "resumed"]
     assert point["metrics"] == calm["metrics"]
 

@@ -12,7 +12,8 @@ from hydrarig.engine.execution.outcomes import Outcome
 from hydrarig.engine.execution.placement import Placement
 from hydrarig.engine.execution.scheduler import Scheduler
 from hydrarig.engine.keys.code import CodeIndex, make_importable
-from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.keys.dependencies import Probe, is_code
+from hydrarig.engine.plan.node import Node
 from hydrarig.engine.store.results import Store
 from hydrarig.engine.store.runs import open_run
 from hydrarig.launch.concealment import call_resolver
@@ -42,7 +43,7 @@ def main(arguments: list[str]) -> int:
     console = Console()
     reruns = {name: Rerun(run, record) for name, record in records.items()}
     try:
-        nodes = [_prepare(rerun, scratch, console) for rerun in reruns.values()]
+        nodes = [_prepare(rerun, scratch, console, cwd) for rerun in reruns.values()]
     except UserError:
         if not args.scratch:
             remove_tree(scratch.root)
@@ -67,8 +68,8 @@ def main(arguments: list[str]) -> int:
     return 0 if same else 1
 
 
-def _prepare(rerun: Rerun, scratch: Store, console: Console) -> Node:
-    node = Node.from_record(rerun.record, resources={"cpus": rerun.record["threads"]})
+def _prepare(rerun: Rerun, scratch: Store, console: Console, cwd: Path) -> Node:
+    node = Node.from_record(rerun.record, resources={"cpus": rerun.record["threads"]}, force=None)
     if rerun.run.settings.get(f"use.{node.name}"):
         rerun.copy_to(scratch, node.ref)
         return replace(node, pinned=True)
@@ -79,6 +80,9 @@ def _prepare(rerun: Rerun, scratch: Store, console: Console) -> Node:
     for module, versions in code.imports.items():
         if installed[module] != versions:
             console.notice(f"{node.name} ran with {versions}, but here it has {installed[module]}")
+    used = {name: found for name, found in rerun.record["unforeseen"].items() if not is_code(name)}
+    for name in Probe(index, None, cwd=cwd).changed(used):
+        console.notice(f"{node.name} used {name.partition(':')[2]}, which has changed since")
     code = replace(code, imports=installed)
     scratch.freeze(code)
     return replace(node, source=code.snapshot_digest)

@@ -11,7 +11,7 @@ from hydrarig.engine.disk import Json
 from hydrarig.engine.execution.outcomes import Outcome, reusable
 from hydrarig.engine.masking import mask
 from hydrarig.engine.plan.changes import Change, changes, features
-from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.plan.node import Node
 from hydrarig.engine.store.attempt import failure_of
 from hydrarig.engine.store.results import Damaged
 from hydrarig.launch.compose import parse_flags
@@ -51,6 +51,8 @@ def main(arguments: list[str]) -> int:
 def _reasons(
     session: Session, node: Node, outcomes: dict[str, Outcome], stored: Stored
 ) -> list[str]:
+    if node.force:
+        return ["rig.force names it"]
     try:
         reusable(session.store, node, outcomes)
     except Damaged as damage:
@@ -60,13 +62,15 @@ def _reasons(
         return [f"it failed last time: {failure}" if failure else "it has begun, but not finished"]
     if not stored:
         return [f"the store has no result of {node.name}"]
-    code, index = session.planner.code[node.source], session.planner.index
-    planned = vars(node) | {"modules": code.modules, "libraries": code.libraries}
+    code, probe = session.planner.code[node.source], session.planner.probe
+    planned = vars(node) | {"modules": code.reached, "libraries": code.libraries}
 
     @cache
     def as_now(loaded: tuple[str, ...]) -> tuple[Json, frozenset]:
         """The planned result, if it loads at run time what a stored one did."""
-        record = planned | {"unforeseen": {name: index.current(name) for name in loaded}}
+        record = planned | {
+            "unforeseen": {name: probe.current(name, node.untracked) for name in loaded}
+        }
         return record, features(record)
 
     def distance(candidate: tuple[Json, frozenset]) -> int:
@@ -74,10 +78,12 @@ def _reasons(
 
     nearest, _ = min(stored, key=distance)
     found = changes(nearest, as_now(tuple(nearest["unforeseen"]))[0])
-    return [
-        f"compared with the nearest stored result, {nearest['key'][:8]}:",
-        *(str(_as_users_know_it(session, node, change)) for change in found),
-    ]
+    lines = [str(_as_users_know_it(session, node, change)) for change in found]
+    if not found:
+        lines = ["the order of a mapping, `untracked`, or the way that hydrarig builds parameters"]
+    elif all(change.kind == "input" for change in found):
+        lines.append("it is reused after all if its inputs come out the same")
+    return [f"compared with the nearest stored result, {nearest['key'][:8]}:", *lines]
 
 
 def _as_users_know_it(session: Session, node: Node, change: Change) -> Change:

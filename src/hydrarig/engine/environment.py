@@ -76,7 +76,7 @@ def conceal(resolver: str, arguments: list[Any]) -> Any:
             _value(stand_in)
         return str(stand_in)
     value = _evaluate(stand_in)
-    stand_in = stand_in._replace(check=_digest(stand_in.name, json.dumps(value)))
+    stand_in = stand_in._replace(check=slow_digest(stand_in.name, json.dumps(value)))
     _remember(stand_in, value)
 
     def items(part: Any, keys: list[str]) -> Any:
@@ -160,7 +160,7 @@ def _value(stand_in: StandIn) -> Any:
         value = json.loads(copy)[1]
     else:
         value = _evaluate(stand_in)
-        if stand_in.check != _HIDDEN and stand_in.check != _digest(
+        if stand_in.check != _HIDDEN and stand_in.check != slow_digest(
             stand_in.name, json.dumps(value)
         ):
             raise UserError(
@@ -179,7 +179,7 @@ def _remember(stand_in: StandIn, value: Any) -> None:
 
 
 @cache
-def _digest(name: str, value: str) -> str:
+def slow_digest(name: str, value: str) -> str:
     """Slow, against guessing. The salt is fixed, so that keys agree between stores."""
     salt = f"hydrarig:{name}".encode()
     return hashlib.scrypt(value.encode(), salt=salt, n=1 << 14, r=8, p=2, dklen=8).hex()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from hydrarig.engine.disk import Json
 from hydrarig.engine.execution.outcomes import Observer, Outcome
 from hydrarig.engine.masking import mask
-from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.plan.node import Node
 from hydrarig.engine.store.results import idle_because
 from hydrarig.engine.store.runs import strict
 from hydrarig.launch.options import Options

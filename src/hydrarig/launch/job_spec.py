@@ -16,7 +16,7 @@ from hydrarig.engine.execution.placement import Placement
 from hydrarig.engine.execution.scheduler import Scheduler
 from hydrarig.engine.execution.stopping import on_stop_signals
 from hydrarig.engine.masking import mask
-from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.plan.node import Node
 from hydrarig.engine.store.attempt import Attempt, forget_failure, record_failure
 from hydrarig.engine.store.results import Store
 from hydrarig.launch.concealment import call_resolver
@@ -118,7 +118,7 @@ def run_job(spec: JobSpec, report: Report, requeue: Callable[[], None] | None) -
 def _is_stuck(spec: JobSpec, report: Report) -> bool:
     """Count this start, and fail the job if too many in a row have saved nothing."""
     store = spec.store
-    position = [ref for node in spec.nodes for ref in _position(store, node.ref)]
+    position = [ref for node in spec.nodes for ref in _position(store, node)]
     report.idle_restarts = report.idle_restarts + 1 if position == report.position else 0
     report.position = position
     report.endings = {ref: end for ref, end in report.endings.items() if ref in position}
@@ -134,8 +134,8 @@ def _is_stuck(spec: JobSpec, report: Report) -> bool:
     return stuck
 
 
-def _position(store: Store, ref: str) -> list[str]:
-    if store.result(ref).exists():
+def _position(store: Store, node: Node) -> list[str]:
+    if node.is_met_by(store.readable(ref := node.ref)):
         return [ref]
     attempt = Attempt.latest(store.work(ref))
     return [f"{ref}/{name}" for name in children(attempt.checkpoints)] if attempt else []

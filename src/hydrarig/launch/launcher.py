@@ -17,7 +17,7 @@ from hydrarig.engine.disk import Json
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.execution.outcomes import Outcome
 from hydrarig.engine.execution.stopping import on_stop_signals
-from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.plan.node import Node
 from hydrarig.launch.session import Point, Session
 
 

@@ -27,8 +27,16 @@ _RULES: dict[str, Rule] = {
     "checkpoint_seconds": ("a number, at least 0", lambda v: type(v) in (int, float) and v >= 0),
     "fail_fast": SWITCH,
     "tensorboard": SWITCH,
+    "rig": ("a mapping", lambda value: isinstance(value, dict)),
 }
+_STAGES: Rule = ("a list of stages", lambda v: type(v) is list and all(type(n) is str for n in v))
+_RIG_RULES = {"force": _STAGES, "accept": _STAGES}
 OPTION_KEYS = frozenset(_RULES)
+
+
+def is_option(key: str) -> bool:
+    """Whether an override of this key only steers the launch."""
+    return key.partition(".")[0] in OPTION_KEYS
 
 
 def require(values: Json, rules: dict[str, Rule], *place: str) -> None:
@@ -46,6 +54,8 @@ class Options:
     dry_run: bool
     output: str
     placement: Placement
+    force: list[str]
+    accept: list[str]
 
     @classmethod
     def parse(cls, values: Json) -> "Options":
@@ -53,5 +63,13 @@ class Options:
         if rest.get("tensorboard") and not find_spec("tensorboard"):
             raise ModuleNotFoundError(name="tensorboard")  # shown as the install command
         rest.pop("store", None)
+        rig = {name: [v] if type(v) is str else v for name, v in rest.pop("rig", {}).items()}
+        require(rig, _RIG_RULES, "rig")
         own = str(values.get("store", "outputs")), rest.pop("dry_run", False)
-        return cls(*own, rest.pop("output", "table"), Placement(**rest))
+        return cls(
+            *own,
+            rest.pop("output", "table"),
+            Placement(**rest),
+            rig.get("force", []),
+            rig.get("accept", []),
+        )

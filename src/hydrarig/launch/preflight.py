@@ -5,7 +5,7 @@ from tempfile import TemporaryDirectory
 from hydrarig.engine.disk import Json
 from hydrarig.engine.errors import SettingError, UserError
 from hydrarig.engine.execution.scheduler import Scheduler
-from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.plan.node import Node
 from hydrarig.engine.store.results import Store
 from hydrarig.launch.session import Point, Session
 

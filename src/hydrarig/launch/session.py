@@ -15,13 +15,14 @@ from hydrarig.engine.disk import Json, canonical, digest_of
 from hydrarig.engine.environment import is_concealed, real_path
 from hydrarig.engine.errors import InterpolationError, SettingError, UserError
 from hydrarig.engine.execution.outcomes import Outcome, reusable
+from hydrarig.engine.plan.node import Node
 from hydrarig.engine.plan.pins import Pins
-from hydrarig.engine.plan.planner import Node, Planner, Unresolved
+from hydrarig.engine.plan.planner import Planner, Unresolved
 from hydrarig.engine.store.results import Damaged, Store, idle_because, split_ref
 from hydrarig.engine.store.runs import ID_LENGTH, flatten_settings, metrics_of, write_run
 from hydrarig.launch.compose import Composer
 from hydrarig.launch.console import Console
-from hydrarig.launch.options import OPTION_KEYS, Options
+from hydrarig.launch.options import OPTION_KEYS, Options, is_option
 from hydrarig.launch.resolve import MISSING, is_interpolation, origin, resolve
 
 
@@ -84,7 +85,8 @@ class Session:
     def planner(self) -> Planner:
         store = Store.at(real_path(self.options.store))
         store.admit_group()
-        return Planner(store, read_only=self.options.dry_run)
+        options = self.options
+        return Planner(store, read_only=options.dry_run, force=options.force, accept=options.accept)
 
     @cached_property
     def _pins(self) -> Pins:
@@ -176,7 +178,7 @@ class Session:
         lines = [
             str(override.input_line)
             for override in overrides
-            if override.key_or_group not in OPTION_KEYS and not override.is_hydra_override()
+            if not is_option(override.key_or_group) and not override.is_hydra_override()
         ]
         point = Point(lines, choices, tree, config, refs, self._contradictions(tree, config, refs))
         for ref in refs:

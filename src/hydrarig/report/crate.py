@@ -29,9 +29,16 @@ def write_crate(runs: Sequence[Run], out: Path, *, inputs: bool, licence: str | 
     records = {ref: packing.add_result(ref) for ref in refs}
     for run in runs:
         packing.add_folder(f"runs/{run.name}")
-    outside = {
-        f["digest"]: f["path"] for record in records.values() for f in record["files"].values()
-    }
+    files = [file for record in records.values() for file in record["files"].values()]
+    outside = {file["digest"]: file["path"] for file in files if "version" not in file}
+    unlisted = [file["path"] for file in files if "version" in file]
+    for record in records.values():
+        unlisted += [
+            name.partition(":")[2]
+            for name in record["unforeseen"]
+            if name.startswith(("data:", "files:"))
+        ]
+    packing.left_out += [f"{name}, which reproducing needs" for name in unlisted]
     for digest, written in outside.items():
         if inputs:
             packing.add_input(digest, written)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from hydrarig.engine.disk import Json
 from hydrarig.engine.environment import reveal
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.keys.code import Code, CodeIndex
+from hydrarig.engine.keys.dependencies import Probe
+from hydrarig.engine.plan.node import Node
 from hydrarig.engine.store.contents import LINK, copy_result, differing_files, restated
 from hydrarig.engine.store.results import Store
 from hydrarig.engine.store.runs import Run
@@ -42,19 +45,28 @@ class Rerun:
         """The frozen source. A module that was left out is taken from here, if there is one."""
         code = self.run.store.thaw(self.record["source"])
         sources = dict(code.sources)
-        known = {f"module:{name}": digest for name, digest in self.record["modules"].items()}
-        known |= self.record["unforeseen"]
         for name in self.record.get("left_out", {}).get("modules", []):
             dependency = name if name.startswith("file:") else f"module:{name}"
             if source := index.loaded(dependency):
                 sources[name] = source
-            if index.current(dependency) != known.get(dependency):
+            if not source or self._differs(name, index):
                 self.missing.append(f"the module {name.removeprefix('file:')}")
         return replace(code, sources=sources)
 
-    def files(self) -> dict[str, dict[str, str]]:
+    def _differs(self, module: str, index: CodeIndex) -> bool:
+        record, node = self.record, Node.from_record(self.record)
+        changed = Probe(index, None).changed(record["unforeseen"], node.untracked)
+        if any(f"{name}:".startswith((f"{module}:", f"code:{module}:")) for name in changed):
+            return True
+        reached = index.closure(node.targets, node.untracked).reached
+        return "recipe" in record and reached.get(module) != record["modules"].get(module)
+
+    def files(self) -> dict[str, Json]:
         files = {}
         for label, file in self.record["files"].items():
+            if "version" in file:
+                files[label] = file
+                continue
             path, digest, lacking = self.run.store.find_input(file["digest"], file["path"])
             imported = path and path == self.run.store.imported_input(file["digest"])
             if not imported:
@@ -68,6 +80,7 @@ class Rerun:
             files[label] = file | {
                 "path": str(path) if imported else file["path"],
                 "digest": digest,
+                "digested": time.time_ns(),
             }
             self.missing += [f"{name} of the input {label}" for name in lacking]
         return files

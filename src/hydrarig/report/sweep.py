@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hydrarig.engine.disk import Json, canonical
 from hydrarig.engine.errors import UserError, allowed
-from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.plan.node import Node
 from hydrarig.engine.store.runs import Run
 from hydrarig.report.compare import Comparison
 from hydrarig.report.selection import distinguishing, require_known

@@ -30,7 +30,7 @@ _BRIEF_ROUNDS, _SLOW_SEARCH_SECONDS, _SEARCH_SHARE = 3, 0.05, 0.05
 
 
 class Loads(Protocol):
-    """The code that a stage has loaded beyond its fingerprint."""
+    """What a stage has used without declaring it."""
 
     def seen(self) -> dict[str, str]: ...
 

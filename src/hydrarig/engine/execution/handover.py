@@ -12,8 +12,9 @@ from pathlib import Path
 
 from hydrarig.engine.disk import entries, remove_tree
 from hydrarig.engine.errors import UserError
+from hydrarig.engine.execution.observe.observer import Observer
 from hydrarig.engine.keys.digests import content_digest
-from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.plan.node import Node
 from hydrarig.engine.store.contents import (
     ELAPSED,
     INCIDENTAL,
@@ -24,14 +25,13 @@ from hydrarig.engine.store.contents import (
 )
 from hydrarig.engine.store.results import Damaged, Store, content_of, split_ref
 
-
-def changed_files(store: Store, node: Node) -> list[str]:
-    return [
-        file["path"]
-        for file in node.files.values()
-        if not Path(file["path"]).exists()
-        or content_digest(Path(file["path"]), store.cache) != file["digest"]
-    ]
+# With one of these loaded, a stage may have read files that Python did not hear of.
+_NATIVE_READERS = frozenset(
+    """
+    av cv2 decord duckdb h5py lmdb mujoco netCDF4 onnxruntime polars pyarrow pybullet safetensors
+    soundfile tensorflow tensorstore torchaudio torchvision
+    """.split()  # noqa: SIM905
+)
 
 
 class Inputs:
@@ -39,7 +39,7 @@ class Inputs:
 
     def __init__(self, store: Store, node: Node) -> None:
         self._store, self._node = store, node
-        self._require_same_files()
+        self._require_same_files(None)
         self.paths = {name: Path(file["path"]) for name, file in node.files.items()}
         self.digests = {name: file["digest"] for name, file in node.files.items()}
         self.notices: list[str] = []
@@ -57,9 +57,33 @@ class Inputs:
                 self.paths[name] = view
                 self._mark(ref).unlink()
 
-    def hand_back(self) -> None:
+    @property
+    def declared(self) -> dict[str, int]:
+        """The path of each of `files`, with the time of its digest."""
+        return {
+            os.path.normpath(file["path"]): sys.maxsize
+            if "version" in file
+            else file.get("digested", 0)
+            for file in self._node.files.values()
+        }
+
+    def changed_files(self, observer: Observer | None) -> list[str]:
+        """A folder is walked again only if the stage may have read something new in it."""
+        is_blind = observer and (observer.has_commands or sys.modules.keys() & _NATIVE_READERS)
+        changed = []
+        for file in self._node.files.values():
+            path = Path(file["path"])
+            is_doubted = is_blind or (observer and os.path.normpath(path) in observer.doubted)
+            is_due = "version" not in file and (is_doubted or not path.is_dir())
+            if not path.exists() or (
+                is_due and content_digest(path, self._store.cache) != file["digest"]
+            ):
+                changed.append(file["path"])
+        return changed
+
+    def hand_back(self, observer: Observer) -> None:
         """Check them again, now that the stage has returned."""
-        self._require_same_files()
+        self._require_same_files(observer)
         for name, ref in zip(self._node.needs, self._node.parents):
             try:
                 record, found = self._store.require(ref, f"its input {name}")
@@ -73,8 +97,8 @@ class Inputs:
                 raise Damaged(f"{damage}. Inputs are read-only") from None
             self._mark(ref).unlink(missing_ok=True)
 
-    def _require_same_files(self) -> None:
-        if changed := changed_files(self._store, self._node):
+    def _require_same_files(self, observer: Observer | None) -> None:
+        if changed := self.changed_files(observer):
             raise UserError(f"{changed[0]} has changed since launch; run the command again")
 
     def _mark(self, ref: str) -> Path:

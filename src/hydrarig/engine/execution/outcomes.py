@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hydrarig.engine.disk import Json
-from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.plan.node import Node
 from hydrarig.engine.store.results import Damaged, Store, require_made_from
 
 State = Literal["cached", "ran", "resumed", "failed", "skipped", "planned"]
@@ -34,6 +34,8 @@ def reusable(
     store: Store, node: Node, outcomes: Mapping[str, Outcome], *, remember: bool = True
 ) -> Json | None:
     """The provenance of the node's stored result, given its parents' outcomes. Raises Damaged."""
+    if node.force and not node.is_met_by(store.readable(node.ref)):
+        return None
     if (record := store.verified(node.ref, remember=remember)) and not node.pinned:
         if "left_out" in record and (names := record["left_out"]["files"]):
             raise Damaged(f"it was imported without {', '.join(names[:5])}")

@@ -14,7 +14,8 @@ from typing import Any
 
 from hydrarig.engine.disk import remove_tree
 from hydrarig.engine.errors import UserError
-from hydrarig.engine.keys.code import Source, read_source
+from hydrarig.engine.keys.code import read_source
+from hydrarig.engine.keys.reach import Source
 
 
 def replay_files(sources: dict[str, Source]) -> list[str]:

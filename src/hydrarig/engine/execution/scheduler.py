@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +17,8 @@ from hydrarig.engine.errors import UserError
 from hydrarig.engine.execution.outcomes import Observer, Outcome, reusable
 from hydrarig.engine.execution.placement import Placement, available_gpus, git_state
 from hydrarig.engine.execution.pool import Pool, warm_modules
-from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.execution.reuse import Reuse
+from hydrarig.engine.plan.node import Node
 from hydrarig.engine.store.attempt import Attempt, record_failure
 from hydrarig.engine.store.results import Damaged, Store
 
@@ -56,6 +57,7 @@ class Scheduler:
         self._store, self._placement, self._observer = store, placement, observer
         self._nodes: dict[str, Node] = {}
         self._children: dict[str, list[Node]] = defaultdict(list)
+        self._unblocked: deque[Node] = deque()
         self._ready: dict[str, Node] = {}
         self._running: dict[str, _Running] = {}
         self._leases: dict[str, Lease] = {}
@@ -159,7 +161,15 @@ class Scheduler:
             self._ready[node.ref] = node
 
     def _reuse(self, node: Node) -> bool:
+        reuse = Reuse(self._store, node, self._placement)
         if record := reusable(self._store, node, self.outcomes):
+            try:
+                if node.is_new:
+                    reuse.require_current(record)
+            except UserError as error:
+                self._finish(node, Outcome("failed", error=str(error)))
+                return True
+        if record := record or reuse.take_equivalent():
             self._finish(node, Outcome("cached", record))
         return bool(record)
 
@@ -208,6 +218,7 @@ class Scheduler:
 
     def _start(self, node: Node) -> None:
         placement, work = self._placement, self._store.work(node.ref)
+        Reuse(self._store, node, placement).take_interrupted()
         earlier = Attempt.latest(work)
         binding = earlier.binding_placement() if earlier else {}
         device = binding.get("device", placement.device)
@@ -263,7 +274,7 @@ class Scheduler:
             return
         del self._running[node.ref]
         state = report.get("state")
-        if record := self._store.readable(node.ref):
+        if (record := self._store.readable(node.ref)) and node.is_met_by(record):
             published: Any = state if state in ("ran", "resumed") else "cached" if state else "ran"
             for line in record.get("notices", []):
                 self._observer.notice(line)
@@ -290,8 +301,12 @@ class Scheduler:
         self._release(node.ref)
         self.outcomes[node.ref] = outcome
         self._observer.finished(node, outcome)
-        for child in self._children[node.ref]:
-            self._consider(child)
+        # Without recursion, since a chain of stages may be thousands long.
+        is_outermost = not self._unblocked
+        self._unblocked += self._children[node.ref]
+        while is_outermost and self._unblocked:
+            self._consider(self._unblocked[0])
+            self._unblocked.popleft()
 
     def _release(self, ref: str) -> None:
         if lease := self._leases.pop(ref, None):

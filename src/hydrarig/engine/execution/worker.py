@@ -18,14 +18,17 @@ from hydrarig.engine.errors import Restart, Stopped, UserError, missing_extra, s
 from hydrarig.engine.execution.context import Context, plain
 from hydrarig.engine.execution.descendants import adopt_orphans, end_children
 from hydrarig.engine.execution.frozen import FrozenCode
-from hydrarig.engine.execution.handover import Inputs, changed_files, prepare_outputs
+from hydrarig.engine.execution.handover import Inputs, prepare_outputs
+from hydrarig.engine.execution.observe.observer import Observer
+from hydrarig.engine.execution.observe.work import WorkRecord
 from hydrarig.engine.execution.output import flush_output, send_output_to
 from hydrarig.engine.execution.resume.generators import seed_globals
+from hydrarig.engine.execution.reuse import acceptance_of, offer, settings_of
 from hydrarig.engine.execution.stopping import on_stop, witness_signals
-from hydrarig.engine.keys.code import Code
+from hydrarig.engine.keys.code import Code, CodeIndex
 from hydrarig.engine.masking import mask, masks
-from hydrarig.engine.params.build import arguments_for, build, locate
-from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.params.build import arguments_for, build, locate, seed_of
+from hydrarig.engine.plan.node import Node
 from hydrarig.engine.store.attempt import Attempt
 from hydrarig.engine.store.contents import LOG, METRICS, PROVENANCE, describe
 from hydrarig.engine.store.results import Store
@@ -61,15 +64,27 @@ def run_stage(job: Job, send: Callable[..., None]) -> str:
         raise
     own_masks = dict(masks)  # the record must not depend on what else the launch has read
     forget_checked()
-    attempt = Attempt.begin(work, {"device": job.device, "threads": job.threads})
     send_output_to(work / LOG)
+    inputs = Inputs(store, node)
+    begun = {"device": job.device, "threads": job.threads, "forced": bool(node.force)}
+    attempt = Attempt.begin(work, begun | {"settings": settings_of(job.node, inputs.digests)})
     adopt_orphans()
     started = time.time()
-    on_flush = _event_writer(job, attempt.out) if job.tensorboard else lambda: None
+    follow = _event_writer(job, attempt.out) if job.tensorboard else lambda: None
     code = store.thaw(node.source)
-    inputs = Inputs(store, node)  # first, or the Python files that it hashes would count as loaded
-    frozen = FrozenCode(code, store)
+    index = CodeIndex(store.cache, code.sources)
+    observer = Observer(store, index, attempt.folder / "journal", node.untracked)
+    observer.accepts_code = bool(accepted := acceptance_of(work))
+    work_record = WorkRecord(attempt, observer)
+    work_record.check()
+    frozen = FrozenCode(code, index, observer)
     frozen.install()
+    observer.install(code, node.params, inputs.declared, work_record.hear_of)
+
+    def on_flush() -> None:
+        follow()
+        work_record.keep()
+
     context = Context(
         attempt.out,
         dict(inputs.paths),
@@ -79,7 +94,7 @@ def run_stage(job: Job, send: Callable[..., None]) -> str:
         threads=job.threads,
         checkpoints=attempt.checkpoints,
         checkpoint_seconds=job.checkpoint_seconds,
-        loads=frozen,
+        loads=observer,
         on_progress=lambda *progress: send(progress=progress),
         on_flush=on_flush,
         on_notice=lambda message: send(notice=summarise(UserError(message))),
@@ -100,10 +115,11 @@ def run_stage(job: Job, send: Callable[..., None]) -> str:
             end_children(gently=True)
             if attempt.is_current():
                 context.close()
-        unforeseen, loaded = frozen.seen(), frozen.complete([*inputs.paths.values()])
-        inputs.hand_back()
+            unforeseen = observer.finish()
+        loaded = frozen.complete(unforeseen, [*inputs.paths.values()])
+        inputs.hand_back(observer)
     except BaseException as error:
-        if changed_files(store, node):  # what it saved may hold a mix of both versions
+        if inputs.changed_files(observer):  # what it saved may hold a mix of both versions
             attempt.forget()
         elif isinstance(error, Restart):
             remove_tree(attempt.checkpoints)
@@ -112,14 +128,16 @@ def run_stage(job: Job, send: Callable[..., None]) -> str:
 
     gc.collect()  # closes files that the stage left open
     prepare_outputs(attempt.out, store, node)
-    if unforeseen:
+    if is_more := loaded.sources.keys() != code.sources.keys():
         store.freeze(loaded)
     record = {
-        **vars(job.node),
-        "modules": code.modules,
-        "libraries": code.libraries,
-        "source": loaded.snapshot_digest if unforeseen else node.source,
+        **job.node.record(),
+        "modules": code.reach.get("modules", code.modules),
+        "libraries": code.reach.get("libraries", {}),
+        "source": loaded.snapshot_digest if is_more else node.source,
         "unforeseen": unforeseen,
+        "reads_records": observer.reads_records,
+        **({"accepted": accepted} if accepted else {}),
         "inputs": inputs.digests,
         **describe(attempt.out),
         "notices": inputs.notices,
@@ -135,13 +153,20 @@ def run_stage(job: Job, send: Callable[..., None]) -> str:
         "resumed_at": context.resumed_at,
         "notes": mask(context.notes),
     }
-    del record["pinned"]
     (attempt.out / PROVENANCE).write_text(seal(record))
     flush_output()
     shutil.copyfile(work / LOG, attempt.out / LOG)
     if not attempt.is_current():
         raise Stopped
+    if (
+        store.result(node.ref).exists()
+        and node.force
+        and not node.is_met_by(store.readable(node.ref))
+    ):
+        store.set_aside(node.ref)  # only now, so that a failure would have cost nothing
     won = store.publish(node.ref, attempt.out)
+    if won and not observer.reads_records:
+        offer(store, job.node)
     store.discard(work)
     return "cached" if not won else "resumed" if context.resumed_at else "ran"
 
@@ -153,7 +178,9 @@ def preflight(store: Store, sources: list[str], checks: list[Json]) -> Refusal |
     forget_checked()
     codes = [store.thaw(digest) for digest in sources]
     merged = {name: source for code in codes for name, source in code.sources.items()}
-    FrozenCode(Code({}, {}, merged, frozenset()), store).install()
+    index = CodeIndex(store.cache, merged)
+    unheard = Observer(store, index, Path(os.devnull), ())
+    FrozenCode(Code({}, {}, merged, frozenset()), index, unheard).install()
     for number, check in enumerate(checks):
         try:
             locate(check["_target_"])
@@ -181,10 +208,7 @@ def _event_writer(job: Job, out: Path) -> Callable[[], None]:
 
 
 def _call(node: Node, context: Context) -> Json:
-    # A stage without the parameter gets a constant: the config's seed is not in its key.
-    seed = node.params.get("seed")
-    seed = seed if isinstance(seed, int) else 0
-    seed_globals(seed)
+    seed_globals(seed := seed_of(node.params))
     function = locate(node.target)
     seed_globals(seed)  # importing may have brought in torch
     returned = function(context, **arguments_for(function, node.params))

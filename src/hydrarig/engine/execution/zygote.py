@@ -28,7 +28,7 @@ from hydrarig.engine.execution.output import flush_output
 from hydrarig.engine.execution.placement import STOP_SIGNALS
 from hydrarig.engine.execution.stopping import on_stop
 from hydrarig.engine.execution.worker import Job, preflight, run_stage
-from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.plan.node import Node
 from hydrarig.engine.store.results import Store
 
 

@@ -4,47 +4,46 @@ import hashlib
 import sys
 import sysconfig
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib.machinery import EXTENSION_SUFFIXES
-from importlib.util import decode_source, find_spec
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
+from importlib.util import decode_source
 from pathlib import Path
-from typing import NamedTuple
 
 from hydrarig.engine.disk import Json, digest_of, read_cache, write_cache
 from hydrarig.engine.errors import EXTRA_OF_MODULE, UserError
+from hydrarig.engine.keys.digests import file_digest
 from hydrarig.engine.keys.libraries import providers
-from hydrarig.engine.keys.syntax import Summary, absolute, summarise_source
+from hydrarig.engine.keys.reach import Reach, Source
+from hydrarig.engine.keys.syntax import Statement, Summary, absolute, summarise_source
 
 _ENGINE_PACKAGES = ("cli", "engine", "launch", "report")
-_CACHED_SUMMARIES = 2000
+_CACHED_SUMMARIES = 600
 ABSENT = "absent"
-
-
-class Source(NamedTuple):
-    """A first-party or user module as it was when first read."""
-
-    path: str | None  # None for a namespace package
-    text: str | None  # None for a compiled extension
-    folders: list[str] | None  # where its submodules lie; None if it is no package
 
 
 @dataclass(frozen=True)
 class Code:
-    """Everything that a set of targets imports."""
+    """Everything that a set of targets imports, and what of it they can reach."""
 
     modules: dict[str, str]  # syntax digests
     imports: dict[str, dict[str, str]]  # by top-level module, the versions that provide it
     sources: dict[str, Source]  # by module, or as `file:<path>` if a stage loaded it by path
     absent: frozenset[str]  # imported somewhere, but not installed
+    # `modules` and `libraries`, which are in the key; and for the worker, `guards` and the like.
+    reach: Json = field(default_factory=dict)
 
-    @cached_property
+    @property
+    def reached(self) -> dict[str, str]:
+        return self.reach["modules"]
+
+    @property
     def libraries(self) -> dict[str, str]:
-        return dict(sorted(item for found in self.imports.values() for item in found.items()))
+        return self.reach["libraries"]
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest_of(self.modules)
+        return digest_of([self.reached, self.libraries])
 
     @property
     def lacks_extra(self) -> bool:
@@ -53,7 +52,8 @@ class Code:
     @cached_property
     def snapshot(self) -> Json:
         """What a worker needs to run this code later, whatever happens to the files."""
-        return {"modules": self.modules, "imports": self.imports, "sources": self.sources}
+        parts = {"modules": self.modules, "imports": self.imports, "sources": self.sources}
+        return parts | ({"reach": self.reach} if self.reach else {})
 
     @cached_property
     def snapshot_digest(self) -> str:
@@ -62,12 +62,19 @@ class Code:
     @classmethod
     def from_snapshot(cls, record: Json) -> "Code":
         sources = {name: Source(*fields) for name, fields in record["sources"].items()}
-        return cls(record["modules"], record["imports"], sources, frozenset())
+        reach = record.get("reach", {})
+        return cls(record["modules"], record["imports"], sources, frozenset(), reach)
 
 
 def is_engine(module: str) -> bool:
     parts = module.split(".")
     return parts[0] == "hydrarig" and (len(parts) == 1 or parts[1] in _ENGINE_PACKAGES)
+
+
+def is_among(name: str, untracked: Iterable[str]) -> bool:
+    """Whether a module, a library or a variable is one of these, or lies within one."""
+    dotted = f"{name.replace('-', '_')}."
+    return any(dotted.startswith(f"{entry.replace('-', '_')}.") for entry in untracked)
 
 
 def make_importable(folder: Path) -> None:
@@ -80,12 +87,19 @@ def make_importable(folder: Path) -> None:
 class CodeIndex:
     """Reads each module once, so one launch sees one version of the source."""
 
-    def __init__(self, cache: Path | None = None, frozen: dict[str, Source] | None = None) -> None:
-        self._cache = cache and cache / "syntax.json"
+    def __init__(
+        self,
+        cache: Path | None = None,
+        frozen: dict[str, Source] | None = None,
+        path: list[str] | None = None,
+    ) -> None:
+        self._cache = cache and cache / "statements-1.json"
         self._unsaved = False
         self._sources: dict[str, Source | None] = dict(frozen or {})
         self._libraries: dict[str, dict[str, str]] = {}
-        self._closures: dict[frozenset[str], Code] = {}
+        self._closures: dict[tuple[frozenset[str], tuple[str, ...]], Code] = {}
+        self._used: dict[str, Summary] = {}
+        self._path = list(path or sys.path)
 
     @cached_property
     def _summaries(self) -> Json:
@@ -93,7 +107,8 @@ class CodeIndex:
 
     def save(self) -> None:
         if self._cache and self._unsaved:
-            write_cache(self._cache, dict(list(self._summaries.items())[-_CACHED_SUMMARIES:]))
+            idle = [item for item in self._summaries.items() if item[0] not in self._used]
+            write_cache(self._cache, dict(idle[-_CACHED_SUMMARIES:]) | self._used)
             self._unsaved = False
 
     def source(self, module: str) -> Source | None:
@@ -120,29 +135,27 @@ class CodeIndex:
 
     def summary(self, source: Source) -> Summary:
         if source.text is None:
-            return Summary(hashlib.sha256(Path(source.path or "").read_bytes()).hexdigest(), [])
+            return Summary(file_digest(source.path or ""), [], [], True)
         raw = hashlib.sha256(source.text.encode()).hexdigest()
-        if raw not in self._summaries:
+        if raw in self._summaries and raw not in self._used:
+            digest, imports, statements, is_opaque = self._summaries[raw]
+            self._used[raw] = Summary(
+                digest, imports, [Statement(*s) for s in statements], is_opaque
+            )
+        elif raw not in self._used:
             self._unsaved = True
             try:
-                self._summaries[raw] = summarise_source(source.text, source.path or "")
+                self._used[raw] = summarise_source(source.text, source.path or "")
             except SyntaxError:
                 # It may never be imported; if it is, the stage fails with Python's own message.
-                self._summaries[raw] = Summary(raw, [])
-        return Summary(*self._summaries[raw])
+                self._used[raw] = Summary(raw, [], [], True)
+        return self._used[raw]
 
-    def closure(self, targets: Iterable[str]) -> Code:
-        roots = frozenset(targets)
-        if roots not in self._closures:
-            self._closures[roots] = self._follow(roots)
-        return self._closures[roots]
-
-    def current(self, dependency: str) -> str:
-        """Today's fingerprint of a `module:`, `file:` or `library:` that a stage loaded."""
-        kind, _, name = dependency.partition(":")
-        if kind == "library":
-            return " ".join(map("==".join, self.library(name).items())) or ABSENT
-        return self.summary(source).digest if (source := self.loaded(dependency)) else ABSENT
+    def closure(self, targets: Iterable[str], untracked: Iterable[str] = ()) -> Code:
+        asked = frozenset(targets), tuple(untracked)
+        if asked not in self._closures:
+            self._closures[asked] = self._narrowed(self.imported_by(asked[0]), *asked)
+        return self._closures[asked]
 
     def loaded(self, dependency: str) -> Source | None:
         """Today's source of a `module:` or `file:`."""
@@ -151,11 +164,12 @@ class CodeIndex:
             return read_source(Path(name)) if Path(name).is_file() else None
         return self.source(name) if kind == "module" else None
 
-    def _follow(self, roots: frozenset[str]) -> Code:
+    def imported_by(self, roots: Iterable[str]) -> Code:
+        """As `closure`, without working out what of it they reach."""
         sources: dict[str, Source] = {}
         modules: dict[str, str] = {}
         tops: set[str] = set()
-        pending = list(roots)
+        pending = [root.partition(":")[0] for root in roots]
         while pending:
             parts = pending.pop().split(".")
             tops.add(parts[0])
@@ -175,13 +189,32 @@ class CodeIndex:
             absent=frozenset(top for top in tops if not self.exists(top)),
         )
 
+    def _narrowed(self, code: Code, roots: frozenset[str], untracked: tuple[str, ...]) -> Code:
+        reach = Reach(self, roots, lambda name: is_engine(name) or is_among(name, untracked))
+        missing = {top: ABSENT for top in sorted(reach.outside) if not self.exists(top)}
+        libraries = sorted(item for top in reach.outside for item in self.library(top).items())
+        found = {
+            "modules": reach.digests() | missing,
+            "libraries": {name: v for name, v in libraries if not is_among(name, untracked)},
+            "guards": reach.guards(),
+            "literals": reach.literals(),
+            "takes_any_keyword": reach.takes_any_keyword,
+        }
+        return replace(code, reach=found)
+
+    def _spec_of(self, module: str) -> ModuleSpec | None:
+        """As a launch finds it, whatever a running stage has since done to `sys.path`."""
+        present, sys.path = sys.path, self._path
+        try:
+            specs = (finder.find_spec(module, None) for finder in sys.meta_path)
+            return next(filter(None, specs), None)
+        finally:
+            sys.path = present
+
     def _find_top_level(self, module: str) -> Source | None:
         if module in sys.stdlib_module_names or module == "__main__" or not module.isidentifier():
             return None
-        try:
-            spec = find_spec(module)
-        except ValueError:  # imported already, by something that left it no spec
-            spec = None
+        spec = self._spec_of(module)
         if spec is None:
             return None
         folders = list(spec.submodule_search_locations or []) or None

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from hydrarig.cores import available_cores
 from hydrarig.engine.disk import digest_of, read_cache, write_cache
@@ -24,18 +25,24 @@ def file_digest(path: Path | str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def walk(root: Path | str, above: tuple[int, ...] = ()) -> Iterator[tuple[str, os.stat_result]]:
-    """Every file below an outside folder by relative name. Follows links, except in circles."""
+def walk(
+    root: Path | str, empty: list[str] | None = None, prefix: str = "", above: tuple[int, ...] = ()
+) -> Iterator[tuple[str, os.stat_result]]:
+    """Every file below an outside folder by relative name. Follows links, except in circles.
+
+    Adds the names of its empty folders to `empty`.
+    """
     with os.scandir(root) as listing:
         entries = [entry for entry in listing if entry.name not in LITTER]
+    if prefix and not entries and empty is not None:
+        empty.append(prefix)
     for entry in entries:
         if entry.is_symlink() and not os.path.exists(entry):  # noqa: PTH110
             continue  # it leads nowhere, or to itself
         if entry.is_file():
-            yield entry.name, entry.stat()
+            yield prefix + entry.name, entry.stat()
         elif entry.is_dir() and (inode := entry.stat().st_ino) not in above:
-            for name, stat in walk(entry.path, (*above, inode)):
-                yield f"{entry.name}/{name}", stat
+            yield from walk(entry.path, empty, f"{prefix}{entry.name}/", (*above, inode))
 
 
 def stamp(stat: os.stat_result) -> list[int]:
@@ -43,9 +50,11 @@ def stamp(stat: os.stat_result) -> list[int]:
     return [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino]
 
 
-def inventory(root: Path, cache: Path | None = None, *, remember: bool = True) -> dict[str, str]:
+def inventory(
+    root: Path, cache: Path | None = None, *, remember: bool = True, empty: list[str] | None = None
+) -> dict[str, str]:
     """The digest of each file below `root`; a lone file has the empty name."""
-    stats = dict(sorted(walk(root))) if root.is_dir() else {"": root.stat()}
+    stats = dict(sorted(walk(root, empty))) if root.is_dir() else {"": root.stat()}
     return digests_of(root, stats, cache, remember=remember)
 
 
@@ -64,7 +73,8 @@ def digests_of(
     digests = {n: known[n][0] for n in stats if n in known and known[n][1:] == stamp(stats[n])}
     if unknown := [name for name in stats if name not in digests]:
         with ThreadPoolExecutor(min(8, available_cores())) as threads:
-            digests.update(zip(unknown, threads.map(file_digest, map(paths.get, unknown))))
+            each: Any = threads.map if len(unknown) > 1 else map
+            digests.update(zip(unknown, each(file_digest, map(paths.get, unknown))))
         settled = {
             name: [digests[name], *stamp(stat)]
             for name, stat in stats.items()
@@ -75,7 +85,9 @@ def digests_of(
     return {name: digests[name] for name in stats}
 
 
-def content_digest(path: Path, cache: Path | None = None, *, remember: bool = True) -> str:
+def content_digest(
+    path: Path, cache: Path | None = None, *, remember: bool = True, empty: list[str] | None = None
+) -> str:
     """One digest for a file or a folder, whatever it is called and wherever it lies."""
-    digests = inventory(path, cache, remember=remember)
+    digests = inventory(path, cache, remember=remember, empty=empty)
     return digests.get("") or digest_of(digests)

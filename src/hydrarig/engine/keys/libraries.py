@@ -8,16 +8,31 @@ from pathlib import Path
 from hydrarig.engine.disk import children
 
 _HEADER = re.compile(rb"^(Name|Version): *(\S+)", re.MULTILINE)
+_REQUIRED = re.compile(rb"^Requires-Dist: *([\w.-]+)", re.MULTILINE)
 
 
 def providers(module: str, folder: Path) -> dict[str, str]:
     """Versions by distribution, for `module` as found in `folder`; empty for users' own code."""
+    return dict(map(_identify, _owners(module, folder)))
+
+
+def _owners(module: str, folder: Path) -> list[Path]:
     records = _metadata_folders(folder)
     owners = [path for path in records if path.name.partition("-")[0].lower() == module.lower()]
     if not owners:
         starts = [f"\n{module}{end}".encode() for end in "/.\n"]
         owners = [path for path in records if any(start in _contents(path) for start in starts)]
-    return dict(map(_identify, owners))
+    return owners
+
+
+def requirements(module: str, folder: Path) -> set[str]:
+    """The names of the distributions that those of `module` may need, optional ones too."""
+    texts = (_read(path / "METADATA", path / "PKG-INFO") for path in _owners(module, folder))
+    return {_normal(name) for text in texts for name in _REQUIRED.findall(text)}
+
+
+def _normal(name: bytes) -> str:
+    return name.decode().lower().replace("_", "-")
 
 
 @cache
@@ -40,7 +55,7 @@ def _contents(metadata: Path) -> bytes:
 def _identify(metadata: Path) -> tuple[str, str]:
     text = _read(metadata / "METADATA", metadata / "PKG-INFO", metadata)
     header = dict(reversed(_HEADER.findall(text[:4096])))
-    name = header.get(b"Name", metadata.stem.encode()).decode().lower().replace("_", "-")
+    name = _normal(header.get(b"Name", metadata.stem.encode()))
     version = header.get(b"Version", b"unknown").decode()
     if (metadata / "direct_url.json").exists():
         # Installed from a folder or a repository, where code changes under one version number.

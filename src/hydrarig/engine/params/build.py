@@ -9,6 +9,7 @@ from contextlib import suppress
 from enum import Enum
 from functools import partial
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -32,6 +33,19 @@ def locate(dotted: str) -> Any:
         path = f"{path}.{name}"
         found = getattr(found, name) if hasattr(found, name) else import_module(path)
     return found
+
+
+def seed_of(params: Json) -> int:
+    """The shallowest parameter named `seed`, or 0: the config's own seed is not in the key."""
+    level: list[Any] = [params]
+    while level:
+        mappings = [value for value in level if isinstance(value, dict)]
+        for mapping in mappings:
+            if isinstance(seed := mapping.get("seed"), int):
+                return seed
+        lists = (value for value in level if isinstance(value, list))
+        level = [*(v for mapping in mappings for v in mapping.values()), *chain(*lists)]
+    return 0
 
 
 def arguments_for(function: Any, params: Json) -> Json:

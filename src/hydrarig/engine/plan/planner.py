@@ -2,69 +2,34 @@
 
 import json
 import re
+import time
 from collections.abc import Collection
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from hydrarig.engine.disk import Json, canonical, digest_of
+from hydrarig.engine.disk import Json, canonical, digest_of, token
 from hydrarig.engine.environment import absolute, real_path, reveal, without_secrets
 from hydrarig.engine.errors import SettingError, UserError, allowed
-from hydrarig.engine.keys.code import Code, CodeIndex
+from hydrarig.engine.keys.code import Code, CodeIndex, read_source
+from hydrarig.engine.keys.dependencies import Probe
 from hydrarig.engine.keys.digests import content_digest
+from hydrarig.engine.params import build
 from hydrarig.engine.params.typecheck import SettingsCheck, TypeChecker, targets_in
+from hydrarig.engine.plan.node import Node, typed_keys_in
 from hydrarig.engine.store.results import Store
 
 _STAGE_NAME = re.compile(r"\w[\w-]*")
-_STAGE_FIELDS = {"_target_": str, "needs": list, "files": dict, "params": dict, "resources": dict}
+_STAGE_FIELDS = {
+    "_target_": str,
+    "needs": list,
+    "files": dict,
+    "params": dict,
+    "resources": dict,
+    "untracked": list,
+}
 _KIND_NAMES = {str: "a dotted name", list: "a list", dict: "a mapping"}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Node:
-    """One distinct stage. It holds all that a worker needs, as plain JSON values.
-
-    Values from the environment are stand-ins here, so a node can be stored and shown.
-    """
-
-    name: str
-    key: str
-    target: str
-    params: Json
-    needs: dict[str, str]  # keys, by stage name
-    files: dict[str, dict[str, str]]  # path and digest, by name
-    source: str  # names the frozen code in the store
-    resources: Json = field(default_factory=dict)
-    via: list[str] = field(default_factory=list)  # earlier keys whose run-time code has changed
-    pinned: bool = False  # taken from the store by `use`, never computed
-
-    @property
-    def ref(self) -> str:
-        return f"{self.name}/{self.key}"
-
-    @property
-    def label(self) -> str:
-        return f"{self.name} {self.key[:8]}"
-
-    @property
-    def targets(self) -> list[str]:
-        """The stage's function, and its components."""
-        return [self.target, *targets_in(self.params)]
-
-    @property
-    def parents(self) -> list[str]:
-        return [] if self.pinned else [f"{name}/{key}" for name, key in self.needs.items()]
-
-    def revealed(self) -> "Node":
-        """With the environment's values, for computing only. Raises UserError."""
-        files = {
-            name: file | {"path": str(real_path(file["path"]))} for name, file in self.files.items()
-        }
-        return replace(self, target=reveal(self.target), params=reveal(self.params), files=files)
-
-    @classmethod
-    def from_record(cls, record: Json, **changes: Any) -> "Node":
-        """From a provenance record, or from `vars(node)`."""
-        return cls(**{f.name: record[f.name] for f in fields(cls) if f.name in record} | changes)
 
 
 @dataclass(frozen=True)
@@ -77,16 +42,28 @@ class Unresolved:
 class Planner:
     """Turns resolved configs into nodes. Points share the nodes that they have in common."""
 
-    def __init__(self, store: Store, *, read_only: bool = False) -> None:
+    def __init__(
+        self,
+        store: Store,
+        *,
+        read_only: bool = False,
+        force: Collection[str] = (),
+        accept: Collection[str] = (),
+    ) -> None:
+        """`force` and `accept` name stages, or all of them by `*`."""
         self.store = store
         self.index = CodeIndex(store.cache)
         self.nodes: dict[str, Node] = {}  # by ref, parents first
         self.code: dict[str, Code] = {}  # by `Node.source`
         self._checks: list[tuple[Node, SettingsCheck]] = []
         self._remember = not read_only or store.root.is_dir()
+        self.probe = Probe(self.index, store.cache, remember=self._remember)
         self._checker = TypeChecker(self.index)
+        self._named = {"force": force, "accept": accept}
+        self._force_mark = token()
+        self._versions: dict[tuple[tuple[str, ...], str], str] = {}
         self._by_recipe: dict[str, Node] = {}
-        self._files: dict[str, dict[str, str]] = {}
+        self._files: dict[str, Json] = {}
 
     def take_checks(self, but: Collection[str] = ()) -> list[tuple[Node, SettingsCheck]]:
         """The checks that planning has left for a worker to make, but for those of some refs."""
@@ -102,7 +79,7 @@ class Planner:
         """The refs that reaching `config["target"]` takes. Raises SettingError."""
         stages, target = config.get("stages") or {}, _real(("target",), config.get("target"))
         usable = [name for name, declaration in stages.items() if declaration is not None]
-        if target not in usable:
+        if not isinstance(target, str) or stages.get(target) is None:
             state = (
                 "switched off" if isinstance(target, str) and target in stages else "not a stage"
             )
@@ -110,26 +87,30 @@ class Planner:
         pins = {name: key for name, key in (config.get("use") or {}).items() if key is not None}
         for name in pins.keys() - usable:
             raise SettingError(("use", name), f"names no stage. {allowed(name, usable)}")
+        for option, names in self._named.items():
+            for name in {*names} - {*usable, "*"}:
+                raise SettingError(
+                    ("rig", option), f"has {name}, not a stage. {allowed(name, usable)}"
+                )
         reached: dict[str, Node] = {}
-
-        def reach(name: str, trail: tuple[str, ...]) -> Node:
-            if name in trail:
-                circle = " -> ".join((*trail[trail.index(name) :], name))
-                raise SettingError(("stages", trail[-1], "needs"), f"makes a circle: {circle}")
-            if name in pins and name not in reached:
+        trail: dict[str, Json] = {}  # the stages that wait for the last, with their declarations
+        pending = [target]
+        while pending:
+            if (name := pending[-1]) in reached:
+                pending.pop()
+            elif name in pins:
                 reached[name] = self._pinned(name, str(_real(("use", name), pins[name])))
-            elif name not in reached:
-                declaration = _declaration(name, stages[name])
-                needs = [need for need in declaration.get("needs", []) if need is not None]
-                for need in needs:
-                    if not isinstance(need, str) or need not in stages:
-                        problem = f"has {need}, not a stage. {allowed(str(need), usable)}"
-                        raise SettingError(("stages", name, "needs"), problem)
-                keys = {n: reach(n, (*trail, name)).key for n in needs if n in usable}
+            elif name in trail:  # and all that it needs has been reached since
+                declaration = trail.pop(name)
+                keys = {need: reached[need].key for need in declaration["needs"]}
                 reached[name] = self._node(name, declaration, keys)
-            return reached[name]
-
-        reach(target, ())
+            else:
+                trail[name] = declaration = _declaration(name, stages[name])
+                declaration["needs"] = _needs(name, declaration, stages)
+                for need in filter(trail.__contains__, declaration["needs"]):
+                    circle = " -> ".join([*list(trail)[list(trail).index(need) :], need])
+                    raise SettingError(("stages", name, "needs"), f"makes a circle: {circle}")
+                pending += reversed(declaration["needs"])
         return [node.ref for node in reached.values()]
 
     def _pinned(self, name: str, prefix: str) -> Node:
@@ -138,42 +119,53 @@ class Planner:
         if record is None:
             problem = "several stored results" if len(refs) > 1 else "no sound stored result"
             raise SettingError(("use", name), f"is {prefix}, which matches {problem} of {name}")
-        return self.nodes.setdefault(refs[0], Node.from_record(record, pinned=True))
+        return self.nodes.setdefault(refs[0], Node.from_record(record, pinned=True, force=None))
 
     def _node(self, name: str, declaration: Json, needs: dict[str, str]) -> Node:
         target, params = declaration["_target_"], declaration.get("params", {})
         files = {
             label: self.file(("stages", name, "files", label), path)
             for label, path in declaration.get("files", {}).items()
-            if path is not None
+            if (path.get("path", "") if isinstance(path, dict) else path) is not None
         }
         for label in files.keys() & needs.keys():
             raise SettingError(("stages", name, "files", label), "has the name of a needed stage")
-        digests = {label: file["digest"] for label, file in files.items()}
-        recipe = {"target": target, "params": params, "needs": needs, "files": digests}
-        text = canonical([name, recipe])
+        contents = {
+            label: [file["digest"], *file.get("empty", ())] for label, file in files.items()
+        }
+        untracked = declaration.get("untracked", [])
+        text = json.dumps([name, target, params, needs, contents, untracked])
+        text += repr(typed_keys := list(typed_keys_in(params)))
         if text not in self._by_recipe:
-            # Stages get their parameters as the key saw them: mappings sorted, names as text.
-            recipe = json.loads(text)[1]
             function = reveal(target, lenient=True)
-            code = self.index.closure([function, *targets_in(reveal(params, lenient=True))])
-            keyed = json.loads(without_secrets(text))[1]
-            key = digest_of({**keyed, "code": code.fingerprint, "libraries": code.libraries})
-            (*via, key), stored = self._allow_for_unforeseen(name, [key])
+            targets = [function, *targets_in(reveal(params, lenient=True))]
+            code = self.index.closure(targets, untracked)
+            if not code.reach["takes_any_keyword"]:  # then it cannot tell their order
+                params = dict(sorted(params.items(), key=str))
+            written = json.dumps(params)
+            keyed = [without_secrets(written), sorted(typed_keys, key=str), contents]
+            recipe = digest_of([target, *keyed, code.fingerprint, self._builder])
+            (*via, key), stored = self._step_past_stale(name, digest_of([recipe, needs]), untracked)
             node = Node(
                 name=name,
                 key=key,
                 target=target,
-                params=recipe["params"],
+                params=json.loads(written),
                 needs=needs,
                 files=files,
                 source=code.snapshot_digest,
-                via=via,
                 resources=declaration["resources"],
+                typed_keys=typed_keys,
+                untracked=untracked,
+                recipe=recipe,
+                via=via,
+                force=self._force_mark if {name, "*"} & {*self._named["force"]} else None,
+                accept=bool({name, "*"} & {*self._named["accept"]}),
+                is_new=not stored,
             )
             if not stored:
                 place = ("stages", name, "params")
-                real = {key: _real((*place, key), value) for key, value in node.params.items()}
+                real = {key: _real((*place, key), value) for key, value in params.items()}
                 checks = self._checker.check_stage(name, function, real)
                 self._checks += [(node, check) for check in checks]
             self.code[node.source] = code
@@ -182,33 +174,73 @@ class Planner:
             self._by_recipe[text] = self.nodes.setdefault(node.ref, node)
         return self._by_recipe[text]
 
-    def _allow_for_unforeseen(self, name: str, keys: list[str]) -> tuple[list[str], bool]:
-        """Step past results that loaded code at run time which has changed since."""
+    @cached_property
+    def _builder(self) -> str:
+        """The engine's own code stays out of keys, but for what turns parameters into objects."""
+        return self.index.summary(read_source(Path(build.__file__))).digest
+
+    def _step_past_stale(self, name: str, key: str, untracked: list[str]) -> tuple[list[str], bool]:
+        """The keys of results whose undeclared inputs have changed, then the key to use."""
+        keys = [key]
         while record := self.store.readable(f"{name}/{keys[-1]}"):
-            now = {
-                dependency: self.index.current(dependency) for dependency in record["unforeseen"]
-            }
-            if now == record["unforeseen"]:
+            changed = self.probe.changed(record["unforeseen"], untracked)
+            # Nothing was recorded of what it left untracked.
+            unknown = sorted({*record.get("untracked", ())} - {*untracked})
+            if not (changed or unknown):
                 return keys, True
-            keys.append(digest_of([keys[-1], now]))
+            keys.append(digest_of([keys[-1], changed, unknown]))
         return keys, False
 
-    def file(self, place: tuple[str, ...], written: Any) -> dict[str, str]:
+    def file(self, place: tuple[str, ...], written: Any) -> Json:
         """An entry of `Node.files`. Raises SettingError."""
+        version = None
+        if isinstance(written, dict):
+            for key in written.keys() - {"path", "version"}:
+                raise SettingError(
+                    (*place, key), f"is unknown. {allowed(key, ('path', 'version'))}"
+                )
+            written, version = written.get("path"), written.get("version")
         if not isinstance(real := _real(place, written), str) or not real:
             raise SettingError(place, f"must be a path, got {canonical(written)}")
+        if version is not None:
+            if (other := self._versions.setdefault((place, str(version)), written)) != written:
+                problem = f"is {version} for both {other} and {written}, which would share results"
+                raise SettingError((*place, "version"), problem)
+            _existing(place, written)
+            digest = digest_of({"version": str(version)})
+            return {"path": absolute(written), "digest": digest, "version": version}
         if written not in self._files:
-            path = real_path(written).absolute()
-            if not (path.is_file() or path.is_dir()):
-                raise SettingError(place, f"must be an existing file or folder, got {written}")
+            path, began = _existing(place, written), time.time_ns()
             if self.store.root.resolve().is_relative_to(path.resolve()):
                 raise SettingError(place, f"is {written}, which holds the store; move one of them")
+            empty: list[str] = []
             try:
-                digest = content_digest(path, self.store.cache, remember=self._remember)
+                digest = content_digest(
+                    path, self.store.cache, remember=self._remember, empty=empty
+                )
             except OSError as error:
                 raise SettingError(place, f"cannot be read: {error}") from error
-            self._files[written] = {"path": absolute(written), "digest": digest}
+            entry = {"path": absolute(written), "digest": digest, "digested": began}
+            self._files[written] = entry | ({"empty": sorted(empty)} if empty else {})
         return self._files[written]
+
+
+def _existing(place: tuple[str, ...], written: str) -> Path:
+    path = real_path(written).absolute()
+    if not (path.is_file() or path.is_dir()):
+        raise SettingError(place, f"must be an existing file or folder, got {written}")
+    return path
+
+
+def _needs(name: str, declaration: Json, stages: Json) -> list[str]:
+    """Less those that are switched off."""
+    needs = [need for need in declaration.get("needs", []) if need is not None]
+    for need in needs:
+        if not isinstance(need, str) or need not in stages:
+            usable = (name for name, declared in stages.items() if declared is not None)
+            problem = f"has {need}, not a stage. {allowed(str(need), usable)}"
+            raise SettingError(("stages", name, "needs"), problem)
+    return [need for need in needs if stages[need] is not None]
 
 
 def require_resolved(value: Any) -> Any:
@@ -244,6 +276,10 @@ def _declaration(name: str, written: Any) -> Json:
         if not isinstance(value, _STAGE_FIELDS[label]):
             kind = _KIND_NAMES[_STAGE_FIELDS[label]]
             raise SettingError((*place, label), f"must be {kind}, got {canonical(value)}")
+    if not all(isinstance(entry, str) and entry for entry in declaration.get("untracked", ())):
+        raise SettingError(
+            (*place, "untracked"), "must list paths, modules, libraries or variables"
+        )
     # The scheduler counts with these, and a result records its threads in any case.
     declaration["resources"] = resources = {
         label: _real((*place, "resources", label), value) if label in ("cpus", "gpus") else value

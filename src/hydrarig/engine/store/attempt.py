@@ -52,6 +52,10 @@ class Attempt:
         work.mkdir(parents=True, exist_ok=True)
         forget_failure(work)
         attempt = earlier = cls.latest(work)
+        # What made the user force the stage may be in an earlier attempt's checkpoints too.
+        is_spoiled = (
+            earlier and placement.get("forced") and not earlier.binding_placement().get("forced")
+        )
         turn = earlier._last_turn() if earlier else 0
         if not (attempt and attempt._is_over(turn) and attempt._hold(turn + 1)):
             attempt = cls(work / token())
@@ -62,6 +66,8 @@ class Attempt:
         for leftover in (*work.glob("*/"), *attempt.checkpoints.glob(".*"), attempt.out):
             if leftover != attempt.folder:
                 remove_tree(leftover)
+        if is_spoiled:
+            attempt.forget()
         for folder in (attempt.out, attempt.work, attempt.checkpoints):
             folder.mkdir(exist_ok=True)
         write_atomically(attempt.folder / _PLACEMENT, seal(placement), durable=True)

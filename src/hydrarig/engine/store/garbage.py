@@ -75,7 +75,10 @@ def find_garbage(store: Store, runs: Sequence[Run], dropping: set[str]) -> Itera
         if store.tensorboard(ref) not in watched:
             yield Garbage(store.tensorboard(ref), "no kept run uses it")
     for ref in store.refs("damaged"):
-        yield Garbage(store.root / "damaged" / ref, "set aside as damaged")
+        yield Garbage(store.root / "damaged" / ref, "set aside as damaged or replaced")
+    for entry in store.root.glob("equivalents/*/*/*"):
+        if f"{entry.parts[-3]}/{entry.name}" not in needed:
+            yield Garbage(entry, "no kept run uses it")
     for closed in sorted(store.root.glob("slurm/*/closed")):
         if time.time() - closed.stat().st_mtime > _JOB_RECORD_SECONDS:
             yield Garbage(closed.parent, "record of old Slurm jobs")

@@ -256,6 +256,7 @@ class Store:
         return any(real.is_relative_to(self.result(place).resolve()) for place in (ref, ""))
 
     def set_aside(self, ref: str) -> Path:
+        """Move a damaged or replaced result to where it stays until `gc`."""
         aside = self.root / "damaged" / f"{ref}-{token()}"
         aside.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError):

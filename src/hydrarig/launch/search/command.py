@@ -15,7 +15,7 @@ from hydrarig.engine.errors import SettingError, UserError, allowed
 from hydrarig.engine.store.results import split_ref
 from hydrarig.launch.hydra_settings import SharedSettings, is_own, sweeper_settings
 from hydrarig.launch.launcher import Runner, StageLauncher, own_launcher
-from hydrarig.launch.options import OPTION_KEYS
+from hydrarig.launch.options import is_option
 from hydrarig.launch.overrides import unswept, with_params
 from hydrarig.launch.search.search import Entry, Search
 from hydrarig.launch.search.space import Space
@@ -44,7 +44,7 @@ def run_search(session: Session, context: HydraContext, config: DictConfig) -> b
     fixed = [
         str(o.input_line)
         for o in space.overrides
-        if not (o.is_sweep_override() or o.is_hydra_override() or o.key_or_group in OPTION_KEYS)
+        if not (o.is_sweep_override() or o.is_hydra_override() or is_option(o.key_or_group))
     ]
     definition = {"space": space.describe(), "overrides": sorted(fixed), **settings.identity()}
     study = Study(session.store, definition | {"objective": list(settings.objectives)})

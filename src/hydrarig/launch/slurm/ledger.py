@@ -30,7 +30,7 @@ from hydrarig.engine.disk import (
     write_cache,
 )
 from hydrarig.engine.masking import mask
-from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.plan.node import Node
 from hydrarig.engine.store.attempt import record_failure
 from hydrarig.engine.store.results import Store
 from hydrarig.launch.job_spec import JobSpec, Report

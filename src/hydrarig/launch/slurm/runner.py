@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from hydrarig.engine.execution.outcomes import Observer, Outcome, reusable
-from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.execution.reuse import Reuse
+from hydrarig.engine.plan.node import Node
 from hydrarig.engine.store.results import Damaged
 from hydrarig.launch.slurm import ledger
 from hydrarig.launch.slurm.client import SlurmError
@@ -122,7 +123,11 @@ class SlurmRunner:
 
     def _stored(self, node: Node) -> Outcome | None:
         with suppress(Damaged):  # its job will set it aside
-            if record := reusable(self._store, node, self.outcomes):
+            record = reusable(self._store, node, self.outcomes)
+            if (
+                record := record
+                or Reuse(self._store, node, self._submitter.placement).take_equivalent()
+            ):
                 return Outcome("cached", record)
         return None
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from hydrarig.engine.disk import Json, remove_tree
 from hydrarig.engine.environment import absolute
 from hydrarig.engine.execution.placement import Placement
-from hydrarig.engine.plan.planner import Node
+from hydrarig.engine.plan.node import Node
 from hydrarig.engine.store.attempt import forget_failure
 from hydrarig.engine.store.results import Store, split_ref
 from hydrarig.launch.job_spec import JobSpec

@@ -1,0 +1,2 @@
+rate: 2
+steps: 3

@@ -1,0 +1,1 @@
+"""Notices what a running stage uses without having declared it."""
