@@ -27,15 +27,16 @@ stages:
       warm_start: ${carrier.warm_start}
     params:
       model: ${carrier.model}
-      settings: ${omit:carrier,model,warm_start,steps,rate,score_split,score_scenes}
+      settings: ${omit:carrier,model,warm_start,cache_megabytes,steps,rate,score_split,score_scenes}
       survey: ${survey}
       seed: ${seed}
+    resources: {cache_megabytes: "${carrier.cache_megabytes}"}
   carrier_train:
     _target_: hydrarig.stages.carrier_train.run
     needs: [data, carrier_pretrain]
     params:
       model: ${carrier.model}
-      settings: ${omit:carrier,model,warm_start,pretrain_steps,pretrain_rate,score_split,score_scenes}
+      settings: ${omit:carrier,model,warm_start,cache_megabytes,pretrain_steps,pretrain_rate,score_split,score_scenes}
       schedule: ${omit:schedule,deploy}
       survey: ${survey}
       seed: ${seed}
@@ -48,6 +49,7 @@ stages:
       settings: {score_split: "${carrier.score_split}", score_scenes: "${carrier.score_scenes}"}
       schedule: ${schedule}
       survey: ${survey}
+    resources: {cache_megabytes: "${carrier.cache_megabytes}"}
   # All that a policy takes of it, so that other scores leave the policy as it is.
   carrier_model:
     _target_: hydrarig.stages.excerpt.run

@@ -17,7 +17,7 @@ from hydrarig.packs.episodes import Episode, PackWriter
 from hydrarig.stages import carrier, carrier_pretrain, carrier_train
 
 VOXEL = partial(VoxelCarrier, voxels=256, width=4, samples=8)
-SHARED = {"anneal": True, "mirror": False, "keep_every": 3, "cache_megabytes": 1}
+SHARED = {"anneal": True, "mirror": False, "keep_every": 3}
 SCHEDULE = Schedule(stream=8, actions=("all", "fuse"))
 TINY = ("carrier.pretrain_steps=2", "carrier.steps=2", "carrier.score_scenes=2")
 

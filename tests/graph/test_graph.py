@@ -52,6 +52,7 @@ def test_smoke_runs_every_stage_once(smoke_rig, smoke):
         ("schedule=off", {"data", *CODEC, "carrier_pretrain"}),
         ("seed=1", {"data", *CODEC}),
         ("codec=bins", {"data", *CARRIER}),
+        ("carrier.cache_megabytes=1", {"data", *CODEC, *CARRIER, "policy", "evaluate"}),
         ("codec.plots=false", {"data", "codec_fit", *CARRIER}),
         ("carrier.score_scenes=1", {"data", *CODEC, "carrier_pretrain", "carrier_train"}),
         ("schedule.deploy=fuse", {"data", *CODEC, "carrier_pretrain", "carrier_train"}),

@@ -23,7 +23,6 @@ class Shared:
     anneal: bool
     mirror: bool
     keep_every: int
-    cache_megabytes: int
 
     def __post_init__(self) -> None:
         ranges.positive(self, *(name for name in vars(self) if name.endswith("rate")))
@@ -39,9 +38,7 @@ class Settings(Shared):
     pretrain_rate: float
 
 
-def training_surveys(
-    ctx: Context, carrier: Carrier, survey: SurveyLayout, cache_megabytes: int = 0
-) -> Surveys | None:
+def training_surveys(ctx: Context, carrier: Carrier, survey: SurveyLayout) -> Surveys | None:
     """None if the data has no frames, which is then printed and recorded for later stages."""
     pack = EpisodePack(ctx.inputs["data"] / "pack")
     if "frames.rgb" not in pack.shapes:
@@ -55,7 +52,7 @@ def training_surveys(
         split="train",
         bounds=pack.meta.get("bounds"),
         observed_depth=carrier.reads_depth,
-        cache_bytes=cache_megabytes * 2**20,
+        cache_bytes=ctx.resources.get("cache_megabytes", 0) * 2**20,
     )
 
 
@@ -80,7 +77,7 @@ def run(
     ctx: Context, model: Callable[[], Carrier], settings: Settings, survey: SurveyLayout, seed: int
 ) -> dict[str, float]:
     carrier = model().to(ctx.device)
-    if (surveys := training_surveys(ctx, carrier, survey, settings.cache_megabytes)) is None:
+    if (surveys := training_surveys(ctx, carrier, survey)) is None:
         return {}
     if (origin := ctx.inputs.get("warm_start")) is not None:
         try:

@@ -27,7 +27,7 @@ def run(
     seed: int,
 ) -> dict[str, float]:
     carrier = model().to(ctx.device)
-    if (surveys := training_surveys(ctx, carrier, survey, settings.cache_megabytes)) is None:
+    if (surveys := training_surveys(ctx, carrier, survey)) is None:
         return {}
     card = saved.restore(carrier, ctx.inputs["carrier_pretrain"])
     phase = settings.phase(settings.steps, settings.rate)

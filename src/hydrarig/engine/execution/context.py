@@ -53,6 +53,7 @@ class Context:
         key: The stage's key, to name a tracker's run by.
         device: Where torch should compute.
         threads: How many threads the stage may use.
+        resources: As declared. They are not in the key, so they must not change the result.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class Context:
         work: Path | None = None,
         device: str = "cpu",
         threads: int = 1,
+        resources: Json | None = None,
         checkpoints: Path | None = None,
         checkpoint_seconds: float = 30.0,
         loads: Loads | None = None,
@@ -73,7 +75,7 @@ class Context:
         signals_received: Callable[[], int] = lambda: 0,
     ) -> None:
         self.out, self.inputs, self.device, self.threads = out, inputs or {}, device, threads
-        self.key = key
+        self.key, self.resources = key, resources or {}
         if work:
             self.work = work
         self.notes: Json = {}

@@ -92,6 +92,7 @@ def run_stage(job: Job, send: Callable[..., None]) -> str:
         work=attempt.work,
         device=job.device,
         threads=job.threads,
+        resources=node.resources,
         checkpoints=attempt.checkpoints,
         checkpoint_seconds=job.checkpoint_seconds,
         loads=observer,

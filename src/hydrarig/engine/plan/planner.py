@@ -29,6 +29,7 @@ _STAGE_FIELDS = {
     "resources": dict,
     "untracked": list,
 }
+_COUNTS = ("cpus", "gpus", "cache_megabytes")
 _KIND_NAMES = {str: "a dotted name", list: "a list", dict: "a mapping"}
 
 
@@ -282,10 +283,13 @@ def _declaration(name: str, written: Any) -> Json:
         )
     # The scheduler counts with these, and a result records its threads in any case.
     declaration["resources"] = resources = {
-        label: _real((*place, "resources", label), value) if label in ("cpus", "gpus") else value
+        label: _real((*place, "resources", label), value) if label in _COUNTS else value
         for label, value in declaration.get("resources", {}).items()
     }
     cpus = resources.get("cpus")
     if cpus is not None and (type(cpus) is not int or cpus < 1):
         raise SettingError((*place, "resources", "cpus"), f"must be at least 1, got {cpus}")
+    if type(cache := resources.get("cache_megabytes", 0)) is not int or cache < 0:
+        problem = f"must be a whole number, at least 0, got {cache}"
+        raise SettingError((*place, "resources", "cache_megabytes"), problem)
     return declaration

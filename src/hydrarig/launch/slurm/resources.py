@@ -9,7 +9,7 @@ from hydrarig.engine.disk import Json
 from hydrarig.engine.environment import reveal
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.execution.placement import Placement
-from hydrarig.launch.options import COUNT, Rule, require
+from hydrarig.launch.options import COUNT, WHOLE, Rule, require
 
 _MEMORY = re.compile(r"(\d+[KMGT])B?", re.IGNORECASE)
 _TIME = re.compile(r"(?:(\d+)-)?(\d+(?::\d+){0,2})")
@@ -38,6 +38,7 @@ def _is_lines(value: Any, prefix: str = "") -> bool:
 _NAME: Rule = ("a name", lambda value: type(value) in (str, int) and value != "")
 RULES: dict[str, Rule] = {
     "cpus": COUNT,
+    "cache_megabytes": WHOLE,  # for the stage itself
     "gpus": (
         "a count, or like a100:2",
         lambda value: re.fullmatch(r"([\w.-]+:)?\d+", str(value)),
