@@ -4,7 +4,7 @@ import random
 import shutil
 from dataclasses import dataclass
 
-PROJECTS, ROUNDS = 50, 6
+PROJECTS, ROUNDS = 50, 20
 # How a part is defined in the module M, how another module imports it, and how it is then used.
 # V is its value, with the parts that it uses in turn.
 FORMS = [
@@ -125,7 +125,6 @@ def test_a_thousand_edits(rig):
             moved += point["metrics"] != old["metrics"]
             if isinstance(part.form, tuple) and part not in project.reachable():
                 spared.append(point["stages"][0]["state"] == "cached")
-                if not spared[-1]: print(part.form)
         before = points
     print(f"{moved} changed a result; {sum(spared)} of {len(spared)} unreachable were spared")
     assert moved > 250 and len(spared) > 250

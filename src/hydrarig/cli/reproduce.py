@@ -69,7 +69,11 @@ def main(arguments: list[str]) -> int:
 
 
 def _prepare(rerun: Rerun, scratch: Store, console: Console, cwd: Path) -> Node:
-    node = Node.from_record(rerun.record, resources={"cpus": rerun.record["threads"]}, force=None)
+    node = Node.from_record(
+        rerun.record,
+        resources=rerun.record["resources"] | {"cpus": rerun.record["threads"]},
+        force=None,
+    )
     if rerun.run.settings.get(f"use.{node.name}"):
         rerun.copy_to(scratch, node.ref)
         return replace(node, pinned=True)

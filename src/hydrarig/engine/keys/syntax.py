@@ -252,8 +252,16 @@ def _only_defines(node: ast.stmt, known: dict[str, str]) -> bool:
         parts = [node.value] if node.value else []
     else:
         return isinstance(node, ast.Pass) or isinstance(getattr(node, "value", 0), ast.Constant)
-    calls = (call for part in parts for call in ast.walk(part) if isinstance(call, ast.Call))
-    return all(_is_pure(call.func, known) for call in calls)
+    return all(_is_pure(call.func, known) for part in parts for call in _calls(part))
+
+
+def _calls(node: ast.AST) -> Iterator[ast.Call]:
+    """Those that evaluating it may make. A lambda waits, unless it is handed to a call."""
+    if isinstance(node, ast.Call):
+        yield from (part for part in ast.walk(node) if isinstance(part, ast.Call))
+    else:
+        for part in ast.iter_child_nodes(node.args if isinstance(node, ast.Lambda) else node):
+            yield from _calls(part)
 
 
 def _is_pure(function: ast.expr, known: dict[str, str]) -> bool:

@@ -151,10 +151,12 @@ class Observer:
 
     def _settle(self, events: list[tuple[str, str, int, str]]) -> None:
         is_crowd = self._reads + len(events) > _FEW_FILES
-        ran = {os.path.normpath(name) for kind, name, _, _ in events if kind == "run"}
         for kind, name, _, _ in events:
             if kind == "write":
                 self._written.add(os.path.normpath(name))
+            elif kind == "command" and not self.has_commands:
+                # A quick one can write within the clock tick in which the stage began.
+                self.has_commands, self._began = True, self._began - 1
             elif kind == "module":
                 self._unobserved.add(name)
             elif kind == "variable" and not _PLACEMENT.fullmatch(name):
@@ -174,13 +176,12 @@ class Observer:
                 if name in self._variables and f"${{{name}}}" not in masks.values():
                     self._add(f"variable:{name}", when)
             elif kind == "command":
-                self.has_commands = True
                 folder, *words = name.split("\n")
                 for path in guesses.command_files(folder, words):
                     self._use("guess", os.path.normpath(path), when)
             elif kind not in ("write", "module"):
                 path = os.path.normpath(name)
-                self._use("run" if kind == "read" and path in ran else kind, path, when, found)
+                self._use(kind, path, when, found)
         self._settle_crowd()
 
     def _settle_crowd(self) -> None:
@@ -233,7 +234,7 @@ class Observer:
             if kind == "read":
                 self._add(f"presence:{name}", when, ABSENT)
         elif stat.S_ISREG(status.st_mode):
-            dependency = f"{'file' if kind == 'run' else 'data'}:{name}"
+            dependency = f"{'file' if kind != 'guess' and path.endswith('.py') else 'data'}:{name}"
             if kind == "guess" and path.endswith(".py") and not self.has_commands:
                 return  # if it is run, Python will say so
             if changed <= self._began:
