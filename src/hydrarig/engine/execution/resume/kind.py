@@ -109,7 +109,8 @@ def slots_of(cls: Any) -> dict[str, Any]:
 def is_own_module(name: str | None) -> bool:
     """Whether it is the user's, rather than a library's or hydrarig's."""
     module = sys.modules.get(name or "")
-    path = isinstance(module, ModuleType) and object.__getattribute__(module, "__dict__").get(
+    # Not isinstance: a cffi library claims to be a module, and has no `__dict__`.
+    path = issubclass(type(module), ModuleType) and object.__getattribute__(module, "__dict__").get(
         "__file__"
     )
     return isinstance(path, str) and _is_own_file(path)
