@@ -86,7 +86,7 @@ def offline(folder):
     row("recording", *names, "wall s")
     for name, kind in RECORDINGS.items():
         path, wall = f"{os.environ['HYDRARIG_TEST_DATA']}/{name}", time.monotonic()
-        (point,) = launch(folder, f"data={kind}", f"data.path={path}")
+        (point,) = launch(folder, f"data={kind}", f"data.path={path}", "policy=planner")
         figures = (f"{point['metrics'][name]:.3g}" for name in names)
         row(name, *figures, f"{time.monotonic() - wall:.0f}")
     return True

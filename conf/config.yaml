@@ -7,7 +7,8 @@ defaults:
       - policy
       - evaluate
       - sft
-  - codec: set_bpe
+  - codec: ordered
+  - policy: autoregressive
   - carrier: voxel
   - schedule: all
   # Last, because it brings in `env`, whose tasks adjust the settings above.

@@ -10,6 +10,7 @@ data:
   states: null  # null: observation.state, if there is one
   group_by: null  # task, or a numeric column
   hold_out_every: 5  # these episodes (or groups) go to validation and test in turn
+  train_episodes: null  # keep only the first so many of the train split
   fps: null  # null: as meta/info.json states
   video: false  # true for every camera, or a list of names
   image_size: 96  # the longer side; null keeps the size

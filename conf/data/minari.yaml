@@ -8,6 +8,7 @@ data:
   path: ???  # the folder that holds data/metadata.json
   states: null  # observation names or patterns; null: all that are not images or text
   hold_out_every: 5  # these episodes (or groups) go to validation and test in turn
+  train_episodes: null  # keep only the first so many of the train split
   fps: null  # null: 20, as Minari stores no rate
   video: false  # true for every camera, or a list of names
   image_size: 96  # the longer side; null keeps the size

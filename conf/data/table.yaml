@@ -12,6 +12,7 @@ data:
   group_by: null  # a column with one value an episode
   decimal: null  # point or comma; null: as the numbers show
   hold_out_every: 5  # these episodes (or groups) go to validation and test in turn
+  train_episodes: null  # keep only the first so many of the train split
   fps: null  # null: from a time column in seconds, or else 20
 
 stages:

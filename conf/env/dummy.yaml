@@ -15,4 +15,4 @@ agent:
   steps: 2000
   evaluate_every: 500
   sac: {gamma: 0.9}
-data: {episodes: 30}
+demonstrations: {episodes: 30}

@@ -4,10 +4,11 @@ defaults:
   - /codec/profile: null
 
 codec:
+  scheme: ordered           # set by the `codec` group
   vocab_size: 4096
   horizon: null             # steps in a chunk; null is one second
   # The largest error allowed. Set one of the first two; with neither, the task's own applies,
-  # and without that, 0.5% of each column's range.
+  # and without that, 0.5% of each column's range, or for `ordered` what the data suggests.
   tolerance: null           # action units: one number, or one for each column
   relative_tolerance: null  # a share of each column's range
   task_tolerance: null      # action units; set by `env` options
@@ -18,6 +19,10 @@ codec:
   beam: null                # search only; null chooses by width
   spatial_size: null
   repack: false
+  depth: null               # ordered only: levels of codes; null chooses from the data
+  bins: null                # codes in a level of ordered (64); bins of uniform and bspline (256)
+  control_points: null      # bspline only; null is one for every three steps, and at least four
+  scale: null               # fast only; null rounds with an RMS error of half the tolerance
   fit_actions: 300000
   max_cell_bytes: 536870912
   plots: true

@@ -71,7 +71,7 @@ def test_two_tolerances_are_refused_up_front(rig):
 
 
 def test_a_real_recording_on_the_command_line(rig, shared_data):
-    data = ("data=lerobot", f"data.path={shared_data}/lerobot/cr5-v21")
+    data = ("data=lerobot", f"data.path={shared_data}/lerobot/cr5-v21", "codec=set_bpe")
     (point,) = rig("target=codec", *data, "codec.relative_tolerance=0.005", "codec.plots=false")
     assert point["metrics"]["codec/tokens_per_action"] < 1.4
     assert point["metrics"]["codec/max_error_over_tolerance"] <= 1

@@ -44,7 +44,8 @@ def commands(page):
 def test_commands(page, rig, smoke_rig):
     (smoke,) = smoke_rig("+experiment=smoke")
     shutil.copytree(smoke_rig.store, rig.store)
-    shutil.copytree(ROOT / "examples/probe", rig.folder, dirs_exist_ok=True)
+    for example in ("probe", "imitation"):
+        shutil.copytree(ROOT / "examples" / example, rig.folder, dirs_exist_ok=True)
     (rig.folder / "my_lab/__init__.py").write_text("def Td3(**settings): ...")
     (rig.folder / "my_lab/codec.py").write_text("def fit(**given): ...\ndef load(**given): ...")
     rig.env["HOME"] = str(rig.folder)

@@ -85,20 +85,24 @@ def test_an_edit_to_the_policy_changes_no_other_key(rig, smoke):
     shutil.copytree(
         CONF.parent / "src", rig.folder / "src", ignore=shutil.ignore_patterns("__pycache__")
     )
-    with (rig.folder / "src/hydrarig/policy/tokens.py").open("a") as module:
-        module.write("EDITED = True\n")
+    with (rig.folder / "src/hydrarig/policy/planner/model.py").open("a") as module:
+        module.write("TokenPolicy.loss_name = 'edited'\n")
     rig.env["PYTHONPATH"] = str(rig.folder / "src")
     (point,) = rig(SMOKE, "dry_run=true")
     pairs = zip(point["stages"], smoke["stages"])
     assert [new["name"] for new, old in pairs if new["key"] != old["key"]] == ["policy", "evaluate"]
 
 
-@pytest.mark.parametrize("group", ["env", "data", "carrier", "schedule", "codec", "experiment"])
+@pytest.mark.parametrize(
+    "group", ["env", "data", "carrier", "schedule", "codec", "policy", "experiment"]
+)
 def test_every_option_of_every_group_composes_and_plans(rig, group):
     (rig.folder / "input").mkdir()
     # What only the user can say: where their data is, or which environment is theirs.
     demands = {option: ["data.path=input"] for option in COMPOSER.options("data")}
     demands |= {"record": [], "gym": ["env.task=Pendulum-v1"]}
+    if group == "experiment":
+        demands |= dict.fromkeys(["pusht", "pusht_pixels"], demands["npz"])
     batches = {}
     for option in COMPOSER.options(group):
         if not option.startswith("profile/"):

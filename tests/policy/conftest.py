@@ -4,8 +4,9 @@ import torch
 
 from hydrarig.codec import fit_codec
 from hydrarig.packs.episodes import Episode
-from hydrarig.policy.base import PolicySettings, Sizes
 from hydrarig.policy.demonstrations import Demonstrations
+from hydrarig.policy.settings import PolicySettings
+from hydrarig.policy.spec import describe
 from hydrarig.policy.tokens import TokenPolicy
 
 
@@ -44,17 +45,16 @@ def codec_of():
 
 @pytest.fixture(scope="session")
 def train():
-    def trained(episodes, codec, **settings):
+    def trained(episodes, codec, model=TokenPolicy, validation=None, **given):
         torch.manual_seed(0)
-        data = Demonstrations(episodes, codec.horizon, None)
-        policy = TokenPolicy(
-            settings=PolicySettings(**{"width": 48, "batch_size": 96} | settings),
-            codec=codec,
-            sizes=Sizes(state=data.states.shape[1], scene_channels=0),
-        )
-        for lesson in policy.lessons(data, seed=0):
+        settings = PolicySettings(**{"width": 48, "batch_size": 96} | given)
+        horizon = codec.horizon if codec else settings.horizon or 4
+        data = Demonstrations(episodes, horizon, None)
+        policy = model(settings=settings, spec=describe(data, settings, codec=codec), codec=codec)
+        held_out = validation and Demonstrations(validation, horizon, None)
+        for lesson in policy.lessons(data, 0, held_out):
             for step in range(lesson.steps):
                 lesson.step(step)
-        return policy, data
+        return policy.eval(), data
 
     return trained

@@ -8,9 +8,9 @@ from hydrarig.envs.base import Env, Outcome
 from hydrarig.frames import SurveyLayout
 from hydrarig.packs.episodes import Episode
 from hydrarig.policy import rollout
-from hydrarig.policy.base import PolicySettings
 from hydrarig.policy.controller import Controller
 from hydrarig.policy.demonstrations import Demonstrations
+from hydrarig.policy.settings import PolicySettings
 
 
 class Balance(Env):
@@ -88,9 +88,12 @@ def test_misuse_of_a_controller_is_named(balancer):
 
 def test_success_is_reported_by_kind():
     rows = [("near", True, 1), ("near", False, 3), ("far", False, 5)]
-    results = [{"scene": {"kind": k}, "success": s, "return": r} for k, s, r in rows]
+    results = [
+        {"scene": {"kind": k}, "success": s, "return": r, "best_reward": r / 2} for k, s, r in rows
+    ]
     scores = rollout.summarise(results, {"random_return": 1, "demonstrator_return": 9})
     wanted = {"success": 1 / 3, "success_near": 0.5, "success_far": 0, "return": 3, "score": 0.25}
+    wanted["best_reward"] = 1.5
     assert {name: scores[name] for name in wanted} == wanted
 
 
@@ -100,7 +103,7 @@ def test_chunks_and_past_actions_stay_within_their_episode(wander):
     ]
     data = Demonstrations(episodes, 4, None)
     steps = np.arange(len(data))
-    found = zip(data.situation(steps, np.empty((9, 0))).past, *data.chunks(steps))
+    found = zip(data.observation(steps, np.empty((9, 0))).past, *data.chunks(steps))
     for episode in episodes:
         length = len(episode.actions)
         padded = [episode.info["previous"]] * 2 + [*episode.actions] + [episode.actions[-1]] * 3

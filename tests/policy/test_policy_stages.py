@@ -18,7 +18,9 @@ from hydrarig.envs.tabletop.reach import Reach
 from hydrarig.frames import SurveyLayout
 from hydrarig.packs.episodes import EpisodePack
 from hydrarig.policy import bundle
-from hydrarig.policy.base import PolicySettings
+from hydrarig.policy.autoregressive import Autoregressive
+from hydrarig.policy.flow import Flow
+from hydrarig.policy.settings import PolicySettings
 from hydrarig.policy.tokens import TokenPolicy
 from hydrarig.stages import evaluate, policy
 
@@ -131,7 +133,7 @@ def test_a_damaged_export_is_named(exported, tmp_path, name):
         bundle.load(folder)
 
 
-def execute(stage, folder, inputs, stop_every=None):
+def execute(stage, folder, inputs, stop_every=None, model=TokenPolicy):
     """A stage's metrics and files, after stopping it every so many steps until it ends."""
     (folder / "checkpoints").mkdir(parents=True)
     for attempt in range(100):
@@ -147,7 +149,7 @@ def execute(stage, folder, inputs, stop_every=None):
         ctx.steps = steps
         torch.manual_seed(0)
         try:
-            metrics = stage(ctx, model=TokenPolicy, load_codec=load_codec, carrier=CARRIER)
+            metrics = stage(ctx, model=model, load_codec=load_codec, carrier=CARRIER)
             break
         except Stopped:
             continue
@@ -186,6 +188,15 @@ def evaluation(env):
 def test_a_stopped_stage_continues_to_the_same_bytes(run, tmp_path, stage, stop_every):
     whole = execute(stage, tmp_path / "whole", run["paths"])
     assert execute(stage, tmp_path / "broken", run["paths"], stop_every) == whole
+
+
+@pytest.mark.parametrize("model", [Flow, Autoregressive])
+def test_a_policy_that_samples_continues_to_the_same_bytes(run, tmp_path, capfd, model):
+    settings = PolicySettings(steps=9, width=16, batch_size=16, jitter=0.1, bfloat16=None)
+    stage = partial(policy.run, settings=settings, seed=0)
+    whole = execute(stage, tmp_path / "whole", run["paths"], None, model)
+    assert execute(stage, tmp_path / "broken", run["paths"], 4, model) == whole
+    assert "resumed at step 4" in capfd.readouterr().err
 
 
 def test_without_a_simulator_the_held_out_chunks_are_scored(run, tmp_path):

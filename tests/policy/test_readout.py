@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from hydrarig.carrier.deploy import SceneVolume
+from hydrarig.policy.inputs.readout import GoalFinder, Landmarks, voxels
 from hydrarig.policy.lesson import Lesson
-from hydrarig.policy.readout import GoalFinder, Landmarks, voxels
 
 AXIS = torch.linspace(-0.3, 0.3, 16)
 POINTS = torch.stack(torch.meshgrid(AXIS[7:10], AXIS, AXIS, indexing="ij")[::-1], dim=-1)

@@ -18,4 +18,4 @@ agent:
   random_steps: 2000
   max_steps: 80
   sac: {gamma: 0.98}
-data: {episodes: 400, max_steps: 80}
+demonstrations: {episodes: 400, max_steps: 80}

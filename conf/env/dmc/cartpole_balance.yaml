@@ -18,4 +18,4 @@ agent:
   evaluate_every: 1000
   evaluation_episodes: 3
   sac: {gamma: 0.98}
-data: {episodes: 100}
+demonstrations: {episodes: 100}

@@ -19,5 +19,5 @@ agent:
   evaluate_every: 1000
   evaluation_episodes: 2
   sac: {gamma: 0.98, temperature: 2.0, n_step: 2}
-data: {episodes: 80, score_episodes: 10}
+demonstrations: {episodes: 80, score_episodes: 10}
 evaluate: {episodes: 10} # starts hardly differ

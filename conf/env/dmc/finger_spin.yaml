@@ -18,4 +18,4 @@ agent:
   evaluate_every: 5000
   evaluation_episodes: 3
   sac: {gamma: 0.98}
-data: {max_steps: 200}
+demonstrations: {max_steps: 200}

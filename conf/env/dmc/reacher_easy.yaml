@@ -18,4 +18,4 @@ agent:
   random_steps: 2000
   max_steps: 30
   sac: {gamma: 0.95}
-data: {episodes: 500, max_steps: 30}
+demonstrations: {episodes: 500, max_steps: 30}

@@ -17,4 +17,4 @@ agent:
   random_steps: 5000
   evaluate_every: 10000
   sac: {hidden: [256, 256], batch: 256, lr: 1e-3, tau: 0.01}
-data: {max_steps: 400, noise: 0.2}
+demonstrations: {max_steps: 400, noise: 0.2}

@@ -16,4 +16,5 @@ agent:
   steps: 10000
   evaluate_every: 1000
   evaluation_episodes: 3
-data: {max_steps: 100, noise: 0.15}
+# Whole episodes: the cart drifts for hundreds of steps, to places that a short recording lacks.
+demonstrations: {episodes: 40, noise: 0.15, score_episodes: 10}

@@ -16,5 +16,5 @@ env:
 agent:
   steps: 5000
   evaluate_every: 500
-data: {episodes: 300, max_steps: 80}
+demonstrations: {episodes: 300, max_steps: 80}
 codec: {task_tolerance: 0.08}

@@ -11,4 +11,4 @@ env:
   action_repeat: 1
   hide: []
 
-data: {episodes: 500, max_steps: 35}
+demonstrations: {episodes: 500, max_steps: 35}

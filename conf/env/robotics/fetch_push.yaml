@@ -16,4 +16,4 @@ agent:
   steps: 200000
   evaluate_every: 10000
   sac: {hidden: [256, 256], batch: 256, lr: 1e-3, tau: 0.01, gamma: 0.95, n_step: 1}
-data: {episodes: 1000}
+demonstrations: {episodes: 1000}

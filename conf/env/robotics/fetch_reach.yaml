@@ -11,4 +11,4 @@ env:
   action_repeat: 1
   hide: []
 
-data: {episodes: 200, max_steps: 15}
+demonstrations: {episodes: 200, max_steps: 15}

@@ -11,4 +11,4 @@ env:
   action_repeat: 4
   hide: []
 
-data: {episodes: 300, max_steps: 60}
+demonstrations: {episodes: 300, max_steps: 60}

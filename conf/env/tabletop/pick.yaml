@@ -2,6 +2,7 @@
 defaults:
   - _self_
   - override /codec/profile: wrist
+  - override /policy: planner
 
 env:
   _target_: hydrarig.envs.tabletop.pick.Pick
@@ -9,7 +10,7 @@ env:
   action_repeat: 1
   hide: []
 
-data:
+demonstrations:
   episodes: 600
   score_episodes: 200
 

@@ -1,11 +1,15 @@
 # @package _global_
+defaults:
+  - _self_
+  - override /policy: planner
+
 env:
   _target_: hydrarig.envs.tabletop.reach.Reach
   episode_length: null
   action_repeat: 1
   hide: []
 
-data:
+demonstrations:
   episodes: 400
   score_episodes: 200
 

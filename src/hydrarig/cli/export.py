@@ -140,7 +140,7 @@ def _exportable(run: Run, stage: str, part: str, out: Path) -> Path:
 
 def _policy(runs: list[Run], out: Path) -> None:
     run = _sole(runs, "policy")
-    if "codec" not in run.refs:
+    if "codec" not in run.refs and run.config["stages"].get("codec"):
         raise UserError(f"run {run.id} has no codec stage; export the run that trained its policy")
     parts = {"policy": "policy", "codec": "codec", "carrier": ""}
     stages = {name: _exportable(run, name, parts[name], out) for name in parts if name in run.refs}

@@ -110,6 +110,7 @@ class TwoArmCodec:
         self.report, self.fit_seconds = arm.report, arm.fit_seconds
         self.tolerance, self.orders = np.tile(arm.tolerance, 2), np.tile(arm.orders, 2)
         self.escape_tokens, self.token_closes = arm.escape_tokens, arm.token_closes
+        self.rotation_columns = [c + at for at in (0, arm.width) for c in arm.rotation_columns]
 
     @classmethod
     def fit(

@@ -38,6 +38,8 @@ class ActionCodec:
         self.escape_tokens = tokenizer.escape_tokens  # the ids for cells that have no atom
         # Both [D]. Cells are positions at order 0, increments at 1, and their changes at 2.
         self.tolerance, self.orders = tokenizer.tolerance, tokenizer.orders
+        rotations = [part for part in self.profile.components if part.rotates]
+        self.rotation_columns = [column for part in rotations for column in part.columns]
         self.fit_seconds: dict[str, float] = {}
         self.threads: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 
@@ -58,14 +60,17 @@ class ActionCodec:
         """Fit on `episodes`, each [T, D], for chunks of `horizon` steps.
 
         `tolerance` is in action units, one number or one a column, and serves the columns that
-        `profile` does not name. `active` and `previous` have one entry for each episode.
-        `options` are the remaining fields of `FitSettings`.
+        `profile` does not name. `ordered` and the peers need none. `active` and `previous` have
+        one entry for each episode. `options` are the remaining fields of `FitSettings`.
         """
         settings = FitSettings(scheme=scheme, vocab_size=vocab_size, horizon=horizon, **options)
         if not isinstance(profile, Profile):
             profile = Profile.from_dict(profile or {})
-        corpus = training_corpus(episodes, profile, tolerance, active, previous)
-        tokenizer = scheme_class(scheme).fit(corpus, settings)
+        kind = scheme_class(scheme)
+        if kind.whole_chunks and active is not None:
+            raise ValueError(f"active does not apply to the scheme {scheme}")
+        corpus = training_corpus(episodes, profile, tolerance, active, previous, kind.whole_chunks)
+        tokenizer = kind.fit(corpus, settings)
         codec = cls(tokenizer, tokenizer.report)
         codec.fit_seconds = tokenizer.fit_seconds
         return codec

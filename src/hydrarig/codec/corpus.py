@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hydrarig.codec.arrays import Longs, finite
+from hydrarig.codec.arrays import Floats, Longs, finite
 from hydrarig.codec.columns import Active, Chunks, Columns, Subset
 from hydrarig.codec.profile import Profile, complete_profile
 
 BLOCK_VALUES = 1 << 18
+DEFAULT_RELATIVE_TOLERANCE = 0.005
 
 Subsets = Sequence[Subset]
 
@@ -37,6 +38,8 @@ def one_each(name: str, values: Sequence | None, count: int) -> Sequence:
 
 class Corpus:
     """Episodes [T, active columns], with each column's `low` and `high` [D] over all of them."""
+
+    open_tolerance = False  # none was given, so the scheme may choose another than `columns` has
 
     def __init__(
         self,
@@ -150,12 +153,22 @@ class Corpus:
         return Chunks(actions, previous, velocity, active)
 
 
+def share_of_range(episodes: Sequence[NDArray], share: float | None = None) -> Floats:
+    """A tolerance [D]. A constant column counts as having a range of 1."""
+    if len({one.shape[1] for one in episodes if len(one)}) > 1:
+        raise ValueError("the episodes differ in width")
+    ends = [(one.min(axis=0), one.max(axis=0)) for one in episodes if len(one)]
+    extent = np.ptp(np.concatenate(ends, dtype=float), axis=0)
+    return (share or DEFAULT_RELATIVE_TOLERANCE) * np.where(extent > 0, extent, 1.0)
+
+
 def training_corpus(
     episodes: Iterable[ArrayLike],
     profile: Profile,
     tolerance: ArrayLike | None,
     active: Subsets | None,
     previous: Sequence[ArrayLike | None] | None,
+    tolerance_optional: bool = False,
 ) -> Corpus:
     """The corpus of a fit, under `profile` completed for all of its columns."""
     arrays = check_episodes(episodes)
@@ -164,8 +177,12 @@ def training_corpus(
     width = max(max(s) + 1 if s else a.shape[1] for a, s in zip(arrays, subsets) if len(a))
     if active is not None and profile.columns:
         width = max(width, profile.columns[-1] + 1)
+    left_open = tolerance_optional and tolerance is None and len(profile.columns) < width
+    if left_open:
+        tolerance = share_of_range(arrays)
     columns = Columns(complete_profile(profile, width, tolerance, np.ones(width, bool)))
     corpus = Corpus(arrays, columns, subsets, previous)
+    corpus.open_tolerance = left_open
     # Only now are the constant columns known, which alone may have a tolerance of zero.
     complete_profile(profile, width, tolerance, corpus.low == corpus.high)
     return corpus

@@ -10,6 +10,8 @@ from hydrarig.codec.schemes import SchemeName, scheme_class
 # The trainer packs two ids and a lag into one integer.
 MAX_VOCAB_SIZE = 1 << 16
 MAX_LOOKAHEAD = 32
+# Each applies to some schemes only.
+OPTIONS = ("beam", "spatial_size", "repack", "depth", "bins", "control_points", "scale")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +26,10 @@ class FitSettings:
     beam: int | None = None
     spatial_size: int | None = None
     repack: bool = False
+    depth: int | None = None
+    bins: int | None = None
+    control_points: int | None = None
+    scale: float | None = None
     fit_actions: int = 300_000
     max_cell_bytes: int = 1 << 29
 
@@ -35,13 +41,18 @@ class FitSettings:
         ranges.between(self, 1, 256, "beam")
         ranges.between(self, 1, 1 << 25, "fit_actions")
         ranges.between(self, 1, 1 << 31, "max_cell_bytes")
-        optional = [n for n in ("lookahead", "beam", "spatial_size") if getattr(self, n)]
+        ranges.between(self, 1, 64, "depth")
+        ranges.at_least(self, 1, "control_points")
+        ranges.positive(self, "scale")
+        counts = ("lookahead", "beam", "spatial_size", "depth", "bins", "control_points")
+        optional = [name for name in counts if getattr(self, name)]
         for name in ("vocab_size", "horizon", "fit_actions", "max_cell_bytes", *optional):
             if (value := getattr(self, name)) is None or value % 1:
                 raise ValueError(f"{name} must be a whole number, got {value}")
             object.__setattr__(self, name, int(value))
         ranges.between(self, 1, self.vocab_size, "spatial_size")
-        for name in ("beam", "spatial_size", "repack"):
+        ranges.between(self, 2, max(2, self.vocab_size), "bins")
+        for name in OPTIONS:
             if getattr(self, name) and name not in scheme_class(self.scheme).options:
                 raise ValueError(f"{name} does not apply to the scheme {self.scheme}")
 

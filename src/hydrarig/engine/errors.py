@@ -10,6 +10,7 @@ from hydrarig.engine.masking import mask
 EXTRA_OF_MODULE = {
     "dm_control": "dmc",
     "gymnasium_robotics": "robotics",
+    "gym_pusht": "pusht",
     "torchdata": "loaders",
     "av": "data",
     "h5py": "data",

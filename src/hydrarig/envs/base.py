@@ -105,11 +105,11 @@ class Env(ABC):
         low, high = flatten(action_low), flatten(action_high)
         if not np.isfinite([low, high]).all():
             raise ValueError(f"action bounds must be finite, got {low} to {high}")
-        self._visible = _visible_entries(observation, hide)
+        self.visible = _visible_entries(observation, hide)
         self._time_limit = time_limit
         self._action_repeat = action_repeat
         self.spec = EnvSpec(
-            observation_shape=(len(self._visible),),
+            observation_shape=(len(self.visible),),
             action_low=low,
             action_high=high,
             episode_length=math.ceil(time_limit / action_repeat),
@@ -131,7 +131,7 @@ class Env(ABC):
 
     @property
     def observation(self) -> Vector:
-        return self.full_observation[self._visible]
+        return self.full_observation[self.visible]
 
     @property
     def elapsed(self) -> int:
@@ -198,6 +198,14 @@ class Env(ABC):
 
     def picture(self, size: int) -> NDArray[np.uint8] | None:
         """The present state as [size, size, 3], for people; None if the task cannot be drawn."""
+        return None
+
+    def images(self) -> dict[str, NDArray[np.uint8]]:
+        """What each of the robot's cameras sees now, [H, W, 3], for policies trained on images."""
+        return {}
+
+    def instruction(self) -> str | None:
+        """This episode's task in words, for policies that learn several."""
         return None
 
     def describe(self) -> dict[str, Any]:

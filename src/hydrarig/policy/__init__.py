@@ -1,1 +1,1 @@
-"""The token policy and its rollouts."""
+"""Imitation policies, their training and their rollouts. See docs/policy.md."""

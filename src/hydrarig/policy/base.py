@@ -1,107 +1,148 @@
-"""What the stages need from a policy, and the folder that one is kept in."""
+"""A policy is `loss` and `predict`. The base class adds the scene's readout and the training."""
 
-import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
-from torch import nn
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor, nn
 
-from hydrarig import ranges
 from hydrarig.carrier.deploy import SceneVolume
-from hydrarig.codec import ActionCodec
-from hydrarig.policy.demonstrations import Demonstrations, Floats, Situation
+from hydrarig.policy.demonstrations import Demonstrations
+from hydrarig.policy.inputs import scene
+from hydrarig.policy.inputs.readout import GoalFinder, voxels
 from hydrarig.policy.lesson import Lesson
+from hydrarig.policy.observation import Batch, Floats, Observation
+from hydrarig.policy.settings import PolicySettings
+from hydrarig.policy.spec import Spec
+from hydrarig.policy.stopping import EarlyStopping
 
-FORMAT = 1
-
-
-@dataclass(frozen=True, kw_only=True)
-class PolicySettings:
-    steps: int = 1000
-    batch_size: int = 256
-    learning_rate: float = 5e-3
-    width: int = 128
-    relative: bool = True
-    goal: tuple[int, ...] = ()
-    goal_scenes: int = 64
-
-    def __post_init__(self) -> None:
-        ranges.at_least(self, 0, "steps")
-        ranges.at_least(self, 1, "batch_size", "width", "goal_scenes")
-        ranges.positive(self, "learning_rate")
-        if self.goal and (len(set(self.goal)) < max(3, len(self.goal)) or min(self.goal) < 0):
-            raise ValueError(
-                "goal must be empty or list distinct state indices, starting with a world x, y "
-                f"and z, got {list(self.goal)}"
-            )
-
-
-@dataclass(frozen=True, kw_only=True)
-class Sizes:
-    state: int  # 0 without states
-    scene_channels: int  # 0 without a carrier
+FIT_STEPS, FIT_STEPS_WITH_IMAGES = 8192, 1024  # in the sample that `prepare` gets
+VALIDATION_CHUNKS, VALIDATION_EPISODES = 512, 32
 
 
 class Policy(nn.Module, ABC):
-    """Turns a situation into the codec's tokens for the next chunk of actions."""
+    """Turns an observation into the next chunk of actions. `codec` is None without that stage.
 
-    def __init__(self, *, settings: PolicySettings, codec: ActionCodec, sizes: Sizes) -> None:
+    Everything learned must end up in `state_dict`.
+    """
+
+    loss_name = "train"
+    token_counts: Sequence[int] = ()  # in each row of the latest prediction, if it had tokens
+    _anchor: Tensor
+
+    def __init__(self, *, settings: PolicySettings, spec: Spec, codec: Any = None) -> None:
         super().__init__()
-        self.settings, self.codec, self.sizes = settings, codec, sizes
+        self.settings, self.spec, self.codec = settings, spec, codec
+        self.goal = list(settings.goal) if spec.scene_channels else []
+        self.readout = scene.readout_for(spec, self.goal)
+        self.scene_size = self.readout.size if self.readout else 0
+        self.register_buffer("_anchor", torch.empty(0), persistent=False)
 
     @abstractmethod
-    def lessons(self, demonstrations: Demonstrations, seed: int) -> list[Lesson]:
-        """The training phases, in order. Everything learned must end up in `state_dict`."""
+    def loss(self, batch: Batch) -> Tensor:
+        """One number to minimise. It may draw from torch's global generator."""
 
     @abstractmethod
-    def perceive(self, scene: SceneVolume) -> Floats:
+    def predict(self, observation: Observation) -> Floats:
+        """The next actions [B, T, D], in the data's units. No gradients are kept."""
+
+    def prepare(self, sample: Batch) -> None:
+        """Called once before training, to fit statistics on a large batch."""
+
+    def tensor(self, array: ArrayLike) -> Tensor:
+        """As float32, on the policy's device."""
+        return torch.as_tensor(array, dtype=torch.float32, device=self._anchor.device)
+
+    def origin(self, observation: Observation) -> Floats:
+        """[B, 1, D]: the last action in the relative columns, and zero in the others."""
+        return observation.previous[:, None] * self.spec.relative
+
+    @torch.inference_mode()
+    def perceive(self, volume: SceneVolume) -> Floats:
         """What to remember of a scene for the whole episode, [M]."""
+        assert self.readout is not None
+        return self.readout(*voxels([volume]))[0].cpu().numpy()
+
+    def read_scenes(self, data: Demonstrations, episodes: Sequence[int]) -> Floats:
+        """`perceive` of some episodes, [E, M]."""
+        if not self.spec.scene_channels:
+            return np.empty((len(episodes), 0))
+        return np.array([self.perceive(volume) for volume in data.scenes(episodes)])
+
+    def lessons(
+        self, data: Demonstrations, seed: int, validation: Demonstrations | None = None
+    ) -> list[Lesson]:
+        """The training phases, in order: the goal finder's, if any, and then `loss`."""
+        settings = self.settings
+        data.percepts, lessons = scene.fit(self.readout, data, self.goal, settings, seed)
+        count = FIT_STEPS_WITH_IMAGES if data.images else FIT_STEPS
+        self.prepare(data.batch(np.random.default_rng([seed, 0]).integers(len(data), size=count)))
+
+        def loss(step: int) -> Tensor:
+            rng = np.random.default_rng([seed, 2, step])
+            batch = data.batch(rng.integers(len(data), size=settings.batch_size))
+            batch = data.jittered(batch, self.spec, settings.jitter, rng)
+            with torch.autocast(self._anchor.device.type, torch.bfloat16, self._bfloat16()):
+                return self.loss(batch)
+
+        stopping = None
+        if validation is not None and settings.stop_early:
+            held_out = self._validation_batch(validation, seed)
+            stopping = EarlyStopping(self, lambda: self._error(held_out, data), settings.steps)
+        learned = [p for p in self.parameters() if p.requires_grad]
+        options: dict[str, Any] = {"steps": settings.steps, "rate": settings.learning_rate}
+        return [*lessons, Lesson(self.loss_name, loss, learned, stopping=stopping, **options)]
+
+    def draft(self, observation: Observation) -> Floats:
+        """What early stopping scores."""
+        return self.predict(observation)
+
+    def _bfloat16(self) -> bool:
+        if self.settings.bfloat16 is not None:
+            return self.settings.bfloat16
+        if self._anchor.is_cuda:
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+        abilities: Any = getattr(torch.cpu, "get_capabilities", dict)()
+        return self._anchor.is_cpu and any(abilities.get(f"{n}_bf16") for n in ("amx", "avx512"))
+
+    def _validation_batch(self, data: Demonstrations, seed: int) -> Batch:
+        episodes = range(len(data.ids))
+        if isinstance(self.readout, GoalFinder):
+            data.percepts = data.states[data.last][:, self.goal]
+        elif self.readout:
+            episodes = episodes[:VALIDATION_EPISODES]
+            data.percepts = self.read_scenes(data, episodes)
+        order = np.random.default_rng([seed, 6]).permutation(data.last[episodes[-1]] + 1)
+        return data.batch(order[:VALIDATION_CHUNKS])
+
+    @torch.no_grad()
+    def _error(self, batch: Batch, data: Demonstrations) -> float:
+        self.eval()
+        guess = self.draft(batch.observation)
+        self.train()
+        return float((abs(guess - batch.actions) @ data.column_weights)[batch.happened].mean())
+
+
+class CodecPolicy(Policy):
+    """A policy whose chunk is whatever its tokens decode to."""
+
+    def __init__(self, *, settings: PolicySettings, spec: Spec, codec: Any = None) -> None:
+        if codec is None:
+            raise ValueError(f"{type(self).__name__} needs the codec stage, which is switched off")
+        super().__init__(settings=settings, spec=spec, codec=codec)
 
     @abstractmethod
-    def tokens(self, situation: Situation) -> list[list[int]]:
-        """A complete, legal token stream for each row."""
+    def tokens(self, observation: Observation) -> list[list[int]]:
+        """A complete, legal row of ids for each episode."""
 
     @abstractmethod
-    def surprise(self, situation: Situation, rows: list[list[int]]) -> NDArray[np.float64]:
+    def surprise(self, observation: Observation, rows: list[list[int]]) -> NDArray[np.float64]:
         """The negative log-likelihood of each row's tokens in nats, [B]."""
 
-    def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        save_file(self.state_dict(), folder / "weights.safetensors")
-        facts = {"format": FORMAT, "settings": asdict(self.settings), "sizes": asdict(self.sizes)}
-        (folder / "policy.json").write_text(json.dumps(facts, indent=2) + "\n")
-
-
-def read_json(path: Path, version: int) -> dict[str, Any]:
-    try:
-        fields = json.loads(path.read_bytes())
-        found = fields["format"]
-    except (OSError, ValueError, LookupError, TypeError) as error:
-        raise ValueError(f"cannot read {path}: {error}") from error
-    if found != version:
-        raise ValueError(f"{path} has format {found}, and this release reads {version}")
-    return fields
-
-
-def load_policy(
-    factory: Callable[..., Policy], folder: Path, codec: ActionCodec, device: str = "cpu"
-) -> Policy:
-    facts = read_json(folder / "policy.json", FORMAT)
-    settings = PolicySettings(**facts["settings"] | {"goal": tuple(facts["settings"]["goal"])})
-    with torch.random.fork_rng(devices=[]):
-        policy = factory(settings=settings, codec=codec, sizes=Sizes(**facts["sizes"]))
-    try:
-        policy.load_state_dict(load_file(folder / "weights.safetensors"))
-    except (SafetensorError, RuntimeError) as error:
-        raise ValueError(
-            f"{folder} is damaged, or is another model's or codec's: {error}"
-        ) from error
-    return policy.to(device).eval().requires_grad_(False)
+    def predict(self, observation: Observation) -> Floats:
+        rows = self.tokens(observation)
+        self.token_counts = [len(row) for row in rows]
+        return self.codec.decode(rows, **observation.boundary(self.codec))

@@ -2,38 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hydrarig.carrier.deploy import SceneVolume
-from hydrarig.codec import ActionCodec
 from hydrarig.frames import Frames
 from hydrarig.packs.episodes import Episode
+from hydrarig.policy.observation import Batch, Floats, Indices, Observation
 
-Floats = NDArray[np.floating]
-Indices = NDArray[np.intp]
+if TYPE_CHECKING:
+    from hydrarig.policy.spec import Spec
+
 Sight = Callable[[Iterable[Frames]], Iterator[SceneVolume]]
-
-
-class Situation(NamedTuple):
-    """Everything that a policy is told, for B episodes at once."""
-
-    state: Floats  # [B, S]; S is 0 for data without states
-    past: Floats  # [B, 2, D], the last two actions, oldest first
-    percept: Floats  # [B, M], from `Policy.perceive`; M is 0 without a carrier
-
-    @property
-    def previous(self) -> Floats:
-        return self.past[:, -1]
-
-    def boundary(self, codec: ActionCodec) -> dict[str, Any]:
-        """The keywords with which the codec encodes, streams and decodes the next chunk."""
-        return {
-            "previous": self.previous,
-            "velocity": codec.velocity(self.past[:, 0], self.previous),
-        }
 
 
 class Demonstrations:
@@ -49,6 +31,10 @@ class Demonstrations:
         lengths = np.array([len(rows) for rows in actions])
         self.actions = np.concatenate(actions)  # [N, D]
         self.states = self._states()  # [N, S]
+        self.images = self._images()  # [N, H, W, 3] for each camera
+        self.instructions = [str(episode.info.get("task") or "") for episode in self._episodes]
+        self.percepts: Floats = np.empty((len(actions), 0))  # [E, M], once a policy has read them
+        self.has_scenes = sight is not None
         self.owner = np.repeat(np.arange(len(lengths)), lengths)  # [N]
         self.last = lengths.cumsum() - 1  # [E]
         self.first = self.last - lengths + 1
@@ -61,11 +47,15 @@ class Demonstrations:
         return len(self.actions)
 
     @cached_property
+    def spread(self) -> Floats:
+        """The standard deviation [D] of each action column."""
+        return self.actions.std(axis=0, dtype=np.float64)
+
+    @cached_property
     def column_weights(self) -> Floats:
         """Weights [D] that average errors over the columns that vary, in standard deviations."""
         varies = np.ptp(self.actions, axis=0) > 0
-        spread = np.where(varies, self.actions.std(axis=0, dtype=np.float64), np.inf)
-        return 1 / spread / max(varies.sum(), 1)
+        return 1 / np.where(varies, self.spread, np.inf) / max(varies.sum(), 1)
 
     def _states(self) -> Floats:
         states = [episode.states for episode in self._episodes if episode.states is not None]
@@ -75,6 +65,23 @@ class Demonstrations:
             bare = next(episode.id for episode in self._episodes if episode.states is None)
             raise ValueError(f"episode {bare} has no states, though other episodes do")
         return np.concatenate(states)
+
+    def _images(self) -> dict[str, NDArray[np.uint8]]:
+        images: dict[str, NDArray[np.uint8]] = {}
+        start = 0
+        for episode in self._episodes:
+            videos = episode.videos or {}
+            if not start:
+                images = {
+                    n: np.empty((len(self), *v.shape[1:]), np.uint8) for n, v in videos.items()
+                }
+            if videos.keys() != images.keys():
+                raise ValueError(f"episode {episode.id} has other cameras than {self.ids[0]}")
+            stop = start + len(np.asarray(episode.actions))
+            for name, video in videos.items():
+                images[name][start:stop] = video
+            start = stop
+        return images
 
     def scene(self, index: int) -> SceneVolume:
         return next(self.scenes([index]))
@@ -89,11 +96,34 @@ class Demonstrations:
             raise ValueError(f"episode {episode.id} has no camera frames: use carrier=none")
         return frames
 
-    def situation(self, steps: Indices, percept: Floats) -> Situation:
+    def observation(self, steps: Indices, scene: Floats) -> Observation:
         owner, back = self.owner[steps], steps[:, None] - (2, 1)
         begun = (back >= self.first[owner, None])[..., None]
         past = np.where(begun, self.actions[back.clip(0)], self._before[owner, None])
-        return Situation(self.states[steps], past, percept)
+        images = {name: video[steps] for name, video in self.images.items()}
+        texts = [self.instructions[index] for index in owner.tolist()]
+        return Observation(self.states[steps], past, scene, steps, images, texts)
+
+    def batch(self, steps: Indices) -> Batch:
+        observation = self.observation(steps, self.percepts[self.owner[steps]])
+        return Batch(observation, *self.chunks(steps))
+
+    def jittered(self, batch: Batch, spec: "Spec", share: float, rng: np.random.Generator) -> Batch:
+        """The robot and its last targets knocked aside by `share` of each column's deviation, and
+        the chunk leading back. Demonstrations alone show no recovery from a small error."""
+        columns = np.flatnonzero(np.greater_equal(spec.followers, 0) & spec.relative)
+        if not (share and len(columns)):
+            return batch
+        observation, actions, happened = batch
+        knock = np.zeros((len(actions), 1, spec.width), np.float32)
+        knock[:, 0, columns] = rng.normal(
+            0, share * self.spread[columns], knock[:, 0, columns].shape
+        )
+        state = observation.state.copy()
+        state[:, np.take(spec.followers, columns)] += knock[:, 0, columns]
+        fading = (1 - np.arange(1, self.horizon + 1) / max(1, self.horizon / 4)).clip(0)
+        observation = observation._replace(state=state, past=observation.past + knock)
+        return Batch(observation, actions + knock * fading[:, None], happened)
 
     def chunks(self, steps: Indices) -> tuple[Floats, NDArray[np.bool_]]:
         """Actions [B, T, D] from each step on, and which of the T happened: the last one is held

@@ -31,3 +31,21 @@ class Standardise(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.mean) / self.spread
+
+
+class ResidualMlp(nn.Module):
+    """[..., inputs] to float32 [..., outputs], through blocks that normalise first."""
+
+    def __init__(self, inputs: int, width: int, outputs: int, blocks: int) -> None:
+        super().__init__()
+        self.first = nn.Linear(inputs, width)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.LayerNorm(width), mlp(width, width, width)) for _ in range(blocks)
+        )
+        self.last = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, outputs))
+
+    def forward(self, values: Tensor) -> Tensor:
+        values = self.first(values)
+        for block in self.blocks:
+            values = values + block(values)
+        return self.last(values).float()

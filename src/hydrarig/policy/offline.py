@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
-from hydrarig.policy.base import Policy
-from hydrarig.policy.demonstrations import Demonstrations, Indices
+from hydrarig.policy.base import CodecPolicy, Policy
+from hydrarig.policy.demonstrations import Demonstrations
+from hydrarig.policy.observation import Indices
 from hydrarig.policy.rollout import Result
 
 
@@ -18,20 +20,16 @@ def chunk_starts(data: Demonstrations, most: int) -> Indices:
 def score_chunks(policy: Policy, data: Demonstrations, steps: Indices) -> list[Result]:
     """Errors are mean absolute, in standard deviations of each action column that varies."""
     episodes, which = np.unique(data.owner[steps], return_inverse=True)
-    percepts = np.empty((len(episodes), 0))
-    if policy.sizes.scene_channels:
-        percepts = np.array([policy.perceive(scene) for scene in data.scenes(episodes)])
-    situation = data.situation(steps, percepts[which])
+    observation = data.observation(steps, policy.read_scenes(data, episodes.tolist())[which])
     chunks, happened = data.chunks(steps)
-    codec, boundary = policy.codec, situation.boundary(policy.codec)
-    rows = codec.encode(chunks, **boundary)
-    guess = codec.decode(policy.tokens(situation), **boundary)
-    columns = {
-        "steps": happened.sum(axis=1),
-        "tokens": np.array([len(row) for row in rows]),
-        "nll": policy.surprise(situation, rows),
-    }
-    for name, actions in (("error", guess), ("hold_error", situation.previous[:, None])):
+    with torch.no_grad():
+        guess = np.asarray(policy.predict(observation))
+    columns = {"steps": happened.sum(axis=1)}
+    if isinstance(policy, CodecPolicy):
+        rows = policy.codec.encode(chunks, **observation.boundary(policy.codec))
+        columns["tokens"] = np.array([len(row) for row in rows])
+        columns["nll"] = policy.surprise(observation, rows)
+    for name, actions in (("error", guess), ("hold_error", observation.previous[:, None])):
         columns[name] = (abs(actions - chunks) @ data.column_weights).mean(axis=1, where=happened)
     return [
         {
@@ -48,8 +46,5 @@ def summarise(results: Sequence[Result], horizon: int) -> dict[str, float]:
         return float(np.average([result[name] for result in results], weights=weights))
 
     steps = [result["steps"] for result in results]
-    return {
-        "nll_per_action": mean("nll") / horizon,
-        "action_error": mean("error", steps),
-        "hold_error": mean("hold_error", steps),
-    }
+    errors = {"action_error": mean("error", steps), "hold_error": mean("hold_error", steps)}
+    return errors | ({"nll_per_action": mean("nll") / horizon} if "nll" in results[0] else {})

@@ -1,6 +1,7 @@
 """Closed-loop episodes, and what to report of them."""
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -30,27 +31,38 @@ def roll_out(
     for env, seed in zip(envs, seeds):
         env.reset(seed)
     results: list[Result] = [
-        {"seed": seed, "scene": env.describe(), "return": 0.0, "tokens": 0.0}
+        {"seed": seed, "scene": env.describe(), "return": 0.0, "best_reward": -np.inf}
         for env, seed in zip(envs, seeds)
     ]
     controller.reset(
         [env.previous_action() for env in envs],
         [env.survey(layout, image_size) if controller.needs_survey else None for env in envs],
+        instruction=[env.instruction() for env in envs],
     )
+    policy = controller.policy
     while not all(env.done for env in envs):
-        actions = controller.act([env.observation for env in envs])
+        states = np.array([env.observation[: policy.spec.state] for env in envs])
+        actions = controller.act(states, images=_images(envs) if controller.needs_images else None)
         for env, film in zip(envs, films):
             due = not env.done and env.elapsed % _stride(env) == 0
             if due and (picture := env.picture(PICTURE_SIZE)) is not None:
                 film.append(picture)
-        for env, action, tokens, result in zip(envs, actions, controller.tokens, results):
+        for env, action, tokens, result in zip_longest(envs, actions, policy.token_counts, results):
             if not env.done:
                 step = env.step(action)
                 result["return"] += step.reward
+                result["best_reward"] = max(result["best_reward"], step.reward)
                 result["success"] = None if step.success is None else bool(step.success)
                 result["steps"] = env.elapsed
-                result["tokens"] += (tokens - result["tokens"]) / env.elapsed
+                if tokens is not None:
+                    mean = result.get("tokens", 0.0)
+                    result["tokens"] = mean + (tokens - mean) / env.elapsed
     return results
+
+
+def _images(envs: Sequence[Env]) -> dict[str, NDArray[np.uint8]]:
+    views = [env.images() for env in envs]
+    return {name: np.array([view[name] for view in views]) for name in views[0]}
 
 
 def _stride(env: Env) -> int:
@@ -75,6 +87,7 @@ def summarise(results: Sequence[Result], yardsticks: Mapping[str, Any]) -> dict[
     """`yardsticks` may hold the `random_return` and `demonstrator_return` that scale `score`."""
     returns = np.array([result["return"] for result in results])
     metrics = {"return": returns.mean(), "return_std": returns.std()}
+    metrics["best_reward"] = np.mean([result["best_reward"] for result in results])
     if any(result["success"] is not None for result in results):
         successes = np.array([bool(result["success"]) for result in results])
         metrics["success"] = successes.mean()

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hydrarig import Context, ranges
+from hydrarig.codec.corpus import share_of_range
 from hydrarig.codec.profile import Profile
-from hydrarig.codec.schemes import SchemeName
+from hydrarig.codec.relative import followers
+from hydrarig.codec.schemes import SchemeName, scheme_class
 from hydrarig.codec.settings import FitSettings, check_arms
 from hydrarig.packs.episodes import Episode, EpisodePack
-
-DEFAULT_RELATIVE_TOLERANCE = 0.005
 
 Tolerance = float | tuple[float, ...] | None
 
@@ -35,6 +35,10 @@ class CodecSettings:
     beam: int | None
     spatial_size: int | None
     repack: bool
+    depth: int | None = None
+    bins: int | None = None
+    control_points: int | None = None
+    scale: float | None = None
     fit_actions: int
     max_cell_bytes: int
 
@@ -50,7 +54,7 @@ class CodecSettings:
         return options | ({"horizon": max(1, round(fps))} if self.horizon is None else {})
 
     def tolerance_for(self, episodes: list[NDArray]) -> Any:
-        """The user's tolerance, else the task's, else a share of each column's range."""
+        """The user's tolerance, else the task's, else the scheme's or a share of each range."""
         described = len(self.profile.columns) * self.arms if self.profile else 0
         if self.tolerance is not None:
             return self.tolerance
@@ -58,10 +62,9 @@ class CodecSettings:
             return None
         if self.relative_tolerance is None and self.task_tolerance is not None:
             return self.task_tolerance
-        ends = np.concatenate([(one.min(axis=0), one.max(axis=0)) for one in episodes], dtype=float)
-        extent = np.ptp(ends, axis=0)
-        share = self.relative_tolerance or DEFAULT_RELATIVE_TOLERANCE
-        return share * np.where(extent > 0, extent, 1.0)
+        if self.relative_tolerance is None and scheme_class(self.scheme).whole_chunks:
+            return None
+        return share_of_range(episodes, self.relative_tolerance)
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,15 @@ def hold_out_ends(train: Actions, horizon: int) -> tuple[Actions, Actions]:
     return Actions(heads, train.previous), tails
 
 
+def _are_commands(episodes: Sequence[Episode]) -> bool:
+    """Whether there are states, and none follows an action. Smooth velocities look like position
+    targets without them, and ids that count from the last one teach a policy to copy it."""
+    pairs = [
+        (e.actions, e.states) for e in episodes if e.actions is not None and e.states is not None
+    ]
+    return bool(pairs) and followers(*map(np.concatenate, zip(*pairs))).max() < 0
+
+
 def divide(ctx: Context, settings: CodecSettings) -> tuple[Actions, Actions, dict[str, Any]]:
     """What to fit on, what to score on (the same if nothing can be spared), and how to fit."""
     pack = EpisodePack(ctx.inputs["data"] / "pack", purpose="evaluation")
@@ -107,6 +119,8 @@ def divide(ctx: Context, settings: CodecSettings) -> tuple[Actions, Actions, dic
     options = settings.options(pack.fps)
     options.update(arms=settings.arms, profile=settings.profile)
     options["tolerance"] = settings.tolerance_for(train.episodes)
+    if settings.order is None and scheme_class(settings.scheme).whole_chunks:
+        options["order"] = 0 if _are_commands(pack.episodes("train")) else None
     if not held_out.episodes:
         train, held_out = hold_out_ends(train, options["horizon"])
     return train, held_out if held_out.episodes else train, options
@@ -116,4 +130,4 @@ def run(ctx: Context, settings: CodecSettings, fit: Callable[..., Any]) -> None:
     train, _, options = divide(ctx, settings)
     codec = fit(train.episodes, previous=train.previous, **options)
     codec.save(ctx.out / "codec")
-    ctx.note(fit_seconds=codec.fit_seconds)
+    ctx.note(fit_seconds=getattr(codec, "fit_seconds", {}))

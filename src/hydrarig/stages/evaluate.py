@@ -4,22 +4,24 @@ import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from hydrarig import Context, ranges
 from hydrarig.carrier.base import Carrier
-from hydrarig.codec import ActionCodec
 from hydrarig.envs.base import Env
 from hydrarig.envs.seeds import EPISODES, STREAMS, episode_seed
 from hydrarig.frames import SurveyLayout
 from hydrarig.packs.episodes import EpisodePack
 from hydrarig.policy import offline, rollout
-from hydrarig.policy.base import Policy, load_policy
+from hydrarig.policy.base import Policy
 from hydrarig.policy.controller import Controller
 from hydrarig.policy.demonstrations import Demonstrations, Sight
+from hydrarig.policy.storage import load_policy
 from hydrarig.stages.policy import load_sight
 
 FORMAT = 1
 OFFLINE_BATCH = 256
+LOGGED = ("seed", "return", "best_reward", "success", "steps")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +42,7 @@ class EvaluateSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class Replanning:
-    execute: int
+    execute: int | None
 
     def __post_init__(self) -> None:
         ranges.at_least(self, 1, "execute")
@@ -51,26 +53,28 @@ def run(
     model: Callable[..., Policy],
     settings: EvaluateSettings,
     replanning: Replanning,
-    load_codec: Callable[..., ActionCodec],
+    load_codec: Callable[..., Any] | None,
     carrier: Callable[..., Carrier] | None,
     env: Callable[[], Env] | None,
     survey: SurveyLayout,
 ) -> dict[str, float]:
-    codec = load_codec(ctx.inputs["codec"] / "codec")
+    codec = load_codec(ctx.inputs["codec"] / "codec") if load_codec else None
     sight = load_sight(ctx, carrier)
     policy = load_policy(model, ctx.inputs["policy"] / "policy", codec, ctx.device)
     pack = EpisodePack(ctx.inputs["data"] / "pack", purpose="evaluation")
     results: list[rollout.Result] = []
     if env is None:
         _score_recordings(ctx, policy, sight, pack, settings.chunks, results)
-        kind, metrics = "chunks", offline.summarise(results, codec.horizon)
+        kind, metrics = "chunks", offline.summarise(results, policy.spec.horizon)
     else:
         controller = Controller(policy, sight, replanning.execute)
         _play(ctx, controller, env, survey, pack, settings, results)
         kind, metrics = "episodes", rollout.summarise(results, pack.meta)
     (ctx.out / "results.json").write_text(json.dumps({"format": FORMAT, kind: results}) + "\n")
-    tokens = sum(result["tokens"] for result in results) / len(results)
-    return {**metrics, "tokens_per_action": tokens / codec.horizon, kind: len(results)}
+    if "tokens" in results[0]:
+        tokens = sum(result["tokens"] for result in results) / len(results)
+        metrics["tokens_per_action"] = tokens / policy.spec.horizon
+    return {**metrics, kind: len(results)}
 
 
 def _play(
@@ -88,7 +92,9 @@ def _play(
     for batch in ctx.steps(math.ceil(len(seeds) / len(envs)), results=results):
         videos: list[rollout.Film] = [[] for _ in range(settings.films if batch == 0 else 0)]
         due = seeds[batch * len(envs) : (batch + 1) * len(envs)]
-        results += rollout.roll_out(controller, envs, due, survey, image_size, videos)
+        for result in rollout.roll_out(controller, envs, due, survey, image_size, videos):
+            ctx.log(episode=len(results), **{name: result[name] for name in LOGGED})
+            results.append(result)
         rollout.save_films(videos, envs[0], ctx.out / "rollout.gif")
 
 
@@ -104,7 +110,7 @@ def _score_recordings(
     episodes = [*pack.episodes("validation"), *pack.episodes("test")]
     if not episodes:
         raise ValueError("the data has no held-out episode to score: use target=policy")
-    data = Demonstrations(episodes, policy.codec.horizon, sight)
+    data = Demonstrations(episodes, policy.spec.horizon, sight)
     starts = offline.chunk_starts(data, most)
     for batch in ctx.steps(math.ceil(len(starts) / OFFLINE_BATCH), results=results):
         due = starts[batch * OFFLINE_BATCH : (batch + 1) * OFFLINE_BATCH]

@@ -8,7 +8,7 @@ import numpy as np
 from hydrarig import Context, ranges
 from hydrarig.agents import base as agents
 from hydrarig.envs import play
-from hydrarig.envs.base import Env
+from hydrarig.envs.base import Env, Vector
 from hydrarig.envs.seeds import EPISODES, STREAMS, episode_seed
 from hydrarig.frames import SurveyLayout
 from hydrarig.packs.episodes import Episode, EpisodePack, PackWriter
@@ -26,6 +26,7 @@ class RecordSettings:
     noise: float
     max_steps: int | None
     score_episodes: int
+    video: bool = False
 
     def __post_init__(self) -> None:
         ranges.between(self, 3, EPISODES, "episodes")
@@ -93,6 +94,8 @@ def _episode(
     task.reset(seed)
     frames = task.survey(survey, settings.image_size)
     info = {**task.describe(), "seed": seed, "steps": 0}
+    if instruction := task.instruction():
+        info["task"] = instruction
     episode = Episode(
         id=f"{index:06d}",
         split=SPLITS[index % len(SPLITS)],
@@ -110,8 +113,17 @@ def _episode(
     # Each episode draws its noise level, so that some are nearly free of noise.
     deviation = rng.uniform(0, settings.noise) * (spec.action_high - spec.action_low) / 2
     disturbances = rng.normal(0, deviation, (spec.episode_length, *spec.action_shape))
+    views = []
+
+    def filmed(env: Env) -> Vector:
+        views.append(env.images() if settings.video else {})
+        return demonstrator(env)
+
     states, actions, rewards, success = play.play(
-        task, demonstrator, disturbances=disturbances, max_steps=settings.max_steps
+        task, filmed, disturbances=disturbances, max_steps=settings.max_steps
     )
     info.update(steps=len(actions), success=success)
-    return replace(episode, actions=actions, states=states, rewards=rewards)
+    videos = {camera: np.array([view[camera] for view in views]) for camera in views[0]}
+    if settings.video and not videos:
+        raise ValueError("data.video is true, but the env's `images` gives none")
+    return replace(episode, actions=actions, states=states, rewards=rewards, videos=videos or None)

@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:
     from hydrarig.codec.schemes.base import Scheme
 
-SchemeName = Literal["bins", "bpe", "set_bpe", "unified_set_bpe", "sparse_set_bpe", "search"]
+SchemeName = Literal[
+    "ordered",
+    "bins",
+    "bpe",
+    "set_bpe",
+    "unified_set_bpe",
+    "sparse_set_bpe",
+    "search",
+    "fast",
+    "bspline",
+    "uniform",
+]
 
 
 def scheme_class(name: SchemeName) -> "type[Scheme]":

@@ -21,7 +21,8 @@ class Scheme(ABC):
     rows of ids come flat, as `tokens` [N] and the index `ends` [B] at which each row ends.
     """
 
-    options: tuple[str, ...] = ()  # which of `beam`, `spatial_size` and `repack` it takes
+    options: tuple[str, ...] = ()  # which of `settings.OPTIONS` it takes
+    whole_chunks = False  # tokens span the chunk; it needs no tolerance, and `order` is 0 or 1
     block_values = 1 << 15  # encoded at a time, so that a block's arrays stay in cache
     max_arms = 2  # two arms take turns, which needs rows that run to the last frame
 

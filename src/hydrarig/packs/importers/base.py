@@ -43,11 +43,13 @@ class Recording:
 class Importer(ABC):
     """The settings of one format, and how to open it."""
 
-    hold_out_every: int = 5
+    hold_out_every: int | None = 5
+    train_episodes: int | None = None
     fps: float | None = None
 
     def __post_init__(self) -> None:
         ranges.at_least(self, 2, "hold_out_every")
+        ranges.at_least(self, 1, "train_episodes")
         ranges.positive(self, "fps")
 
     @abstractmethod
@@ -55,13 +57,16 @@ class Importer(ABC):
 
 
 def assign_splits(
-    groups: Sequence[str], every: int, declared: Sequence[str] | None = None
+    groups: Sequence[str], every: int | None, declared: Sequence[str] | None = None
 ) -> list[str]:
     """Hold out each `every`-th group, for validation and test in turn.
 
     What the source itself holds out stays held out, in place of that rule. Either way, a split
-    left empty takes a group from the end of train, if train keeps one.
+    left empty takes a group from the end of train, if train keeps one. Without `every`, the
+    source's splits stand as they are.
     """
+    if every is None:
+        return list(declared or ["train"] * len(groups))
     splits = dict(zip(groups, declared or ["train"] * len(groups)))
     named = set(splits.values())
     if named == {"train"}:
@@ -90,7 +95,12 @@ class Import:
         if fps is None:
             print(f"The data states no rate: assuming {ASSUMED_FPS:g} Hz. Set data.fps if wrong.")
         self._load = recording.load
-        self._splits = assign_splits(recording.groups, importer.hold_out_every, recording.declared)
+        splits = assign_splits(recording.groups, importer.hold_out_every, recording.declared)
+        train = [number for number, split in enumerate(splits) if split == "train"]
+        if (wanted := importer.train_episodes or len(train)) > len(train):
+            raise PackError(f"data.train_episodes is {wanted}, but train has only {len(train)}")
+        dropped = set(train[wanted:])
+        self._planned = [pair for pair in enumerate(splits) if pair[0] not in dropped]
         self.writer = PackWriter(
             folder,
             fps=fps or ASSUMED_FPS,
@@ -99,11 +109,11 @@ class Import:
         )
 
     def __len__(self) -> int:
-        return len(self._splits)
+        return len(self._planned)
 
     def step(self, number: int) -> None:
-        episode = self._load(number)
-        planned, meta = self._splits[number], self.writer.meta
+        source, planned = self._planned[number]
+        episode, meta = self._load(source), self.writer.meta
         split = self.writer.add(dataclasses.replace(episode, split=planned), follow_duplicate=True)
         if split != planned:
             print(f"Episode {episode.id} is a copy of one in {split}, and joins it there.")

@@ -1,4 +1,7 @@
-"""An npz with `actions` [N, D], `episode_ends` (exclusive) and `fps`, read an episode at a time."""
+"""An npz with `actions` [N, D], `episode_ends` (exclusive) and `fps`, read an episode at a time.
+
+The arrays may be spread over the npz files of one folder.
+"""
 
 import math
 import zipfile
@@ -13,8 +16,9 @@ import numpy as np
 from numpy.lib import format as npy
 
 from hydrarig.packs.episode import Episode
-from hydrarig.packs.importers.base import Importer, Names, Recording, listing, select, unsplit
+from hydrarig.packs.importers.base import Names, Recording, listing, select, unsplit
 from hydrarig.packs.importers.columns import side_by_side
+from hydrarig.packs.importers.pictures import VideoImporter
 from hydrarig.packs.problems import PackError
 from hydrarig.packs.shards import Array
 
@@ -54,8 +58,22 @@ class _Member:
         return np.frombuffer(data, self.dtype).reshape(stop - start, *self.shape[1:])
 
 
+def _homes(archives: list[zipfile.ZipFile]) -> dict[str, zipfile.ZipFile]:
+    """The file that holds each array. An array that is in several must be the same in all."""
+    homes: dict[str, zipfile.ZipFile] = {}
+    for archive in archives:
+        for name in (name for name in archive.namelist() if name.endswith(".npy")):
+            first = homes.setdefault(name[:-4], archive)
+            if first.getinfo(name).CRC != archive.getinfo(name).CRC:
+                raise PackError(
+                    f"{first.filename} and {archive.filename} differ in `{name[:-4]}`: "
+                    "a folder's npz files must be parts of one dataset"
+                )
+    return homes
+
+
 @dataclass(frozen=True, kw_only=True)
-class Npz(Importer):
+class Npz(VideoImporter):
     actions: Names | None = None
     states: Names | None = None
     group_by: str | None = None  # an array with one value an episode
@@ -63,18 +81,20 @@ class Npz(Importer):
     @contextmanager
     def open(self, path: Path) -> Iterator[Recording]:
         try:
-            with zipfile.ZipFile(path) as archive, ExitStack() as stack:
-                yield self._recording(archive, stack)
+            with ExitStack() as stack:
+                files = (sorted(path.glob("*.npz")) if path.is_dir() else None) or [path]
+                archives = [stack.enter_context(zipfile.ZipFile(file)) for file in files]
+                yield self._recording(_homes(archives), stack)
         except (zipfile.BadZipFile, zlib.error, EOFError, IsADirectoryError) as error:
             raise PackError(f"{path} is not a complete npz file") from error
 
-    def _recording(self, archive: zipfile.ZipFile, stack: ExitStack) -> Recording:
-        present = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+    def _recording(self, homes: dict[str, zipfile.ZipFile], stack: ExitStack) -> Recording:
+        present = list(homes)
 
         def member(name: str) -> _Member:
             if name not in present:
                 raise PackError(f"the npz has no array `{name}`; found {listing(present)}")
-            return _Member(name, stack.enter_context(archive.open(f"{name}.npy")))
+            return _Member(name, stack.enter_context(homes[name].open(f"{name}.npy")))
 
         chosen = {key: [n for n in names if n in present][:1] for key, names in _USUAL.items()}
         for key, wanted in (("actions", self.actions), ("states", self.states)):
@@ -82,13 +102,16 @@ class Npz(Importer):
                 chosen[key] = select(key, wanted, present)
         chosen["actions"] = chosen["actions"] or ["actions"]
         fields = {key: [member(name) for name in names] for key, names in chosen.items()}
+        candidates = map(member, present if self.video else ())
+        colour = [a.name for a in candidates if a.dtype == np.uint8 and a.shape[3:] == (3,)]
+        cameras = [member(name) for name in self.cameras(colour)]
         ends = member("episode_ends").all().ravel()
         if ends.dtype.kind not in "iuf" or (ends != np.round(ends)).any():
             raise PackError("episode_ends must hold whole numbers")
         edges = [0, *ends.astype(int).tolist()]
         if (np.diff(edges) <= 0).any():
             raise PackError(f"episode_ends must be positive and rising, got {listing(edges[1:])}")
-        for array in (array for arrays in fields.values() for array in arrays):
+        for array in (array for arrays in (*fields.values(), cameras) for array in arrays):
             if array.dtype.kind not in "biuf" or array.shape[:1] != (edges[-1],):
                 raise PackError(
                     f"{array.name} is {array.dtype} {list(array.shape)}, but episode_ends "
@@ -106,7 +129,8 @@ class Npz(Importer):
             }
             if (rewards := read["rewards"]) is not None:
                 read["rewards"] = rewards.squeeze(1) if rewards.shape[1] == 1 else rewards
-            return unsplit(str(number), groups[number], **read)
+            videos = {c.name: self.to_video(c.rows(*span), c.name) for c in cameras}
+            return unsplit(str(number), groups[number], videos=videos or None, **read)
 
         fps = None
         if "fps" in present and self.fps is None:

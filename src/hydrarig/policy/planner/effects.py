@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 
 from hydrarig.codec import ActionCodec
-from hydrarig.policy.demonstrations import Floats
+from hydrarig.policy.observation import Floats
 
 
 def token_effects(codec: ActionCodec, column: int) -> tuple[Floats, NDArray[np.bool_]]:

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, logsigmoid
 
 from hydrarig.codec import ActionCodec, Stream
-from hydrarig.policy.demonstrations import Floats, Indices, Situation
-from hydrarig.policy.effects import EffectTable, cell_scales, token_effects
 from hydrarig.policy.layers import mlp
+from hydrarig.policy.observation import Floats, Indices, Observation
+from hydrarig.policy.planner.effects import EffectTable, cell_scales, token_effects
 
 EMBEDDING = 16
 LEAST_PRECISION = 0.03  # when acting: a miss of six units, about six tolerances, costs a nat
@@ -122,9 +122,9 @@ class Speller(nn.Module):
         choices = torch.as_tensor(decisions.legal.sum(axis=1), device=logits.device)
         return -torch.logaddexp(logsigmoid(-doubt) - nats, logsigmoid(doubt) - choices.log())
 
-    def spell(self, plan: Floats, situation: Situation, context: Tensor) -> list[list[int]]:
+    def spell(self, plan: Floats, observation: Observation, context: Tensor) -> list[list[int]]:
         """The best legal token at each turn, for plans [B, T, D]."""
-        stream = self.codec.stream(**situation.boundary(self.codec))
+        stream = self.codec.stream(**observation.boundary(self.codec))
         rows: list[list[int]] = [[] for _ in plan]
         writing = ~stream.done
         while writing.any():
@@ -142,10 +142,10 @@ class Speller(nn.Module):
         return rows
 
     def replay(
-        self, plan: Floats, situation: Situation, rows: list[list[int]]
+        self, plan: Floats, observation: Observation, rows: list[list[int]]
     ) -> Iterator[tuple[Decisions, Indices]]:
         """Turn by turn, the decisions that led to `rows`, and the tokens chosen."""
-        stream = self.codec.stream(**situation.boundary(self.codec))
+        stream = self.codec.stream(**observation.boundary(self.codec))
         turns = np.full((len(rows), 1 + max(map(len, rows))), -1)
         for padded, row in zip(turns, rows):
             padded[: len(row) + 1] = [*row, self.stop]

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from hydrarig.carrier.deploy import SceneVolume
-from hydrarig.policy.demonstrations import Floats
 from hydrarig.policy.layers import Standardise, mlp
+from hydrarig.policy.observation import Floats
 
 CANDIDATES, LANDMARKS = 96, 4
 NEIGHBOURS = 128  # voxels round the peak that place a goal exactly

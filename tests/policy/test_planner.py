@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from hydrarig.policy import offline
-from hydrarig.policy.effects import EffectTable, token_effects
+from hydrarig.policy.planner.effects import EffectTable, token_effects
 
 SCHEMES = ["bins", "bpe", "set_bpe", "unified_set_bpe", "sparse_set_bpe", "search"]
 
 
-def situations(data, count):
+def observations(data, count):
     steps = np.random.default_rng(1).integers(len(data), size=count)
-    return steps, data.situation(steps, np.empty((count, 0)))
+    return steps, data.observation(steps, np.empty((count, 0)))
 
 
 @pytest.mark.parametrize("order", [0, 1, 2])
@@ -69,11 +69,11 @@ def test_the_sparse_product_and_its_gradient_match_a_dense_sum(seed):
 def test_the_probabilities_of_the_legal_tokens_sum_to_one(wander, codec_of, train, scheme):
     codec = codec_of(wander(), scheme=scheme)
     policy, data = train(wander(), codec, steps=8)
-    steps, situation = situations(data, 1)
-    rows = codec.encode(data.chunks(steps)[0], previous=situation.previous)
+    steps, observation = observations(data, 1)
+    rows = codec.encode(data.chunks(steps)[0], previous=observation.previous)
     with torch.no_grad():
-        plan, context = policy._plan(situation)
-        for decisions, _ in policy.speller.replay(plan, situation, rows):
+        plan, context = policy._plan(observation)
+        for decisions, _ in policy.speller.replay(plan, observation, rows):
             legal = np.flatnonzero(decisions.legal[0])
             each = type(decisions)(*(field.repeat(len(legal), axis=0) for field in decisions))
             nats = policy.speller.surprise(each, context[each.row], legal)
@@ -110,11 +110,11 @@ def test_spelling_does_not_drift_from_the_plan(wander, codec_of, train):
     ]
     codec = codec_of(episodes, horizon=20, order=2, tolerance=0.002)
     policy, data = train(episodes, codec, steps=300)
-    steps, situation = situations(data, 64)
+    steps, observation = observations(data, 64)
     chunks, happened = data.chunks(steps)
     with torch.no_grad():
-        plan = policy._plan(situation)[0]
-    spelled = codec.decode(policy.tokens(situation), **situation.boundary(codec))
+        plan = policy._plan(observation)[0]
+    spelled = codec.decode(policy.tokens(observation), **observation.boundary(codec))
     planned, decoded = (abs(guess - chunks)[happened].mean() for guess in (plan, spelled))
     assert decoded < 1.1 * planned
 
@@ -137,7 +137,9 @@ def test_quaternions_constants_and_large_offsets_are_learned(wander, codec_of, t
     ]
     turn = {"name": "turn", "columns": [0, 1, 2, 3], "space": "quaternion_xyzw", "tolerance": 0.02}
     codec = codec_of(episodes, profile={"components": [turn]}, tolerance=[1] * 4 + [0.01, 0])
-    assert error_against_holding(*train(episodes, codec, steps=160)) < 0.35
+    policy, data = train(episodes, codec, steps=160)
+    assert error_against_holding(policy, data) < 0.35
+    assert max(policy.spec.action_low[:4]) <= -1  # a quaternion may decode with either sign
 
 
 @pytest.mark.parametrize("horizon", [1, 5])
@@ -145,6 +147,6 @@ def test_quaternions_constants_and_large_offsets_are_learned(wander, codec_of, t
 def test_an_untrained_policy_spells_streams_that_decode(wander, codec_of, train, scheme, horizon):
     codec = codec_of(wander(), scheme=scheme, horizon=horizon)
     policy, data = train(wander(), codec, steps=0)
-    _, situation = situations(data, 12)
-    rows = policy.tokens(situation._replace(state=50 * situation.state))
-    assert codec.decode(rows, previous=situation.previous).shape == (12, horizon, 3)
+    _, observation = observations(data, 12)
+    rows = policy.tokens(observation._replace(state=50 * observation.state))
+    assert codec.decode(rows, previous=observation.previous).shape == (12, horizon, 3)

@@ -1,0 +1,3 @@
+# @package _global_
+env:
+  _target_: benchmarks.policy_lab.metaworld_push.Push

@@ -1,0 +1,3 @@
+from hydrarig.codec.schemes.ordered.scheme import Ordered
+
+__all__ = ["Ordered"]

@@ -1,0 +1,1 @@
+"""What turns an observation into features: state, scene, camera images and instruction."""
