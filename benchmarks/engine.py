@@ -1,9 +1,10 @@
 """The engine's overheads, beside exca and stock Hydra.
 
 pip install exca
-python -m benchmarks.engine [sweeps] [planning] [verbs] [steps] [checkpoints]
+python -m benchmarks.engine [sweeps] [planning] [verbs] [steps] [checkpoints] [observing]
 """
 
+import io
 import json
 import os
 import resource
@@ -15,6 +16,7 @@ import time
 from pathlib import Path
 
 import hydra
+import numpy as np
 from omegaconf import OmegaConf
 
 from hydrarig import Context
@@ -28,6 +30,7 @@ GRID = ["-m", "a=0,1,2", "b=0,1,2,3", "c=0,1"]
 RIG = ["-m", "hydrarig"]
 OURS = [*RIG, "--config-dir", "conf", "+experiment=grid"]
 REPEATS = 3
+_ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 
 def seconds(*arguments: str) -> float:
@@ -50,6 +53,7 @@ def sweeps(folder: Path) -> dict[str, float]:
             ("hydrarig warm", ours),
             ("exca cold", exca),
             ("exca warm", exca),
+            ("exca warm, torch imported at the top", [*exca, "eager"]),
             ("hydra, a config of three keys", stock),
             ("hydra, the same config", [*stock, *same]),
         ]:
@@ -159,8 +163,39 @@ def checkpoints(folder: Path) -> dict[str, float]:
     }
 
 
+def observing(folder: Path) -> dict[str, float]:
+    """CPU seconds of stages, beside the same functions called in a plain process."""
+    np.save(small := io.BytesIO(), np.zeros(256, np.float32))
+    for number in range(100_000):
+        (place := folder / "files" / str(number % 100)).mkdir(parents=True, exist_ok=True)
+        (place / f"{number}.npy").write_bytes(small.getvalue())
+    time.sleep(0.1)
+    report = {}
+    for name in ("train", "load", "read"):
+        plain, observed = [], []
+        for repeat in range(REPEATS):
+            call = f"import observed; print(observed.timed('{name}', '{folder}/files'))"
+            said = subprocess.check_output(
+                [sys.executable, "-c", call], cwd=PROJECT, env=_ONE_THREAD
+            )
+            plain.append(float(said))
+            store = folder / f"{name}{repeat}"
+            params = f"{{name:{name},folder:{folder}/files}}"
+            stage = f"+stages.s={{_target_:observed.stage,params:{params}}}"
+            seconds(*RIG, "target=s", stage, f"store={store}")
+            (record,) = (
+                json.loads(p.read_text()) for p in store.glob("stages/s/*/provenance.json")
+            )
+            # From the start of the work to the end of the engine's own accounts of it.
+            observed.append(record["cpu_seconds"] - record["notes"]["began"])
+        report[f"{name} plain"], report[f"{name} observed"] = min(plain), min(observed)
+    return report
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (sweeps, planning, verbs, steps, checkpoints)}
+    parts = {
+        part.__name__: part for part in (sweeps, planning, verbs, steps, checkpoints, observing)
+    }
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder:
             report = {label: round(value, 2) for label, value in parts[name](Path(folder)).items()}

@@ -5,7 +5,6 @@ import sys
 
 import exca
 import pydantic
-from near_empty import compute
 
 
 class Stage(pydantic.BaseModel):
@@ -15,11 +14,15 @@ class Stage(pydantic.BaseModel):
 
     @infra.apply
     def run(self) -> float:
+        from near_empty import compute  # here, so that a finished sweep imports no torch
+
         if self.parent:
             self.parent.run()
         return compute(self.value)
 
 
+if sys.argv[2:] == ["eager"]:  # as a script that imports torch at its top
+    __import__("near_empty")
 for point in itertools.product(range(3), range(4), range(2)):
     stage = None
     for value in (0, *point):

@@ -67,6 +67,18 @@ def test_what_child_processes_load(lab, command, edited):
     follows(lab, lambda: lab.edit(edited, "1", "22"), edited)
 
 
+def test_a_scene_and_its_parts_beside_a_module_that_is_loaded_by_name(lab):
+    lab.write("robots/__init__.py", "")
+    lab.write("robots/arm.xml", '<mujoco><include file="../parts/body.xml"/></mujoco>')
+    body = '<mujoco><worldbody><body><geom size="1" mass="3"/></body></worldbody></mujoco>'
+    lab.write("parts/body.xml", body)
+    lab.write(
+        "robots/arm.py", "import mujoco\nM = mujoco.MjModel.from_xml_path(__file__[:-2] + 'xml')"
+    )
+    stage(lab, "return {'value': __import__('robots.arm').arm.M.body_mass[1]}")
+    follows(lab, lambda: lab.edit("parts/body.xml", '"3"', '"4"'), "parts/body.xml")
+
+
 def test_a_shared_library(lab):
     def build(number):
         lab.write("k.c", f"int k(void) {{ return {number}; }}")

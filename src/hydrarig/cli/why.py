@@ -77,7 +77,8 @@ def _reasons(
         return len(dict(candidate[1] ^ as_now(tuple(candidate[0]["unforeseen"]))[1]))
 
     nearest, _ = min(stored, key=distance)
-    found = changes(nearest, as_now(tuple(nearest["unforeseen"]))[0])
+    used = nearest["unforeseen"] | probe.changed(nearest["unforeseen"], node.untracked)
+    found = changes(nearest, planned | {"unforeseen": used})
     lines = [str(_as_users_know_it(session, node, change)) for change in found]
     if not found:
         lines = ["the order of a mapping, `untracked`, or the way that hydrarig builds parameters"]

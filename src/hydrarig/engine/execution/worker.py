@@ -150,6 +150,7 @@ def run_stage(job: Job, send: Callable[..., None]) -> str:
         "threads": job.threads,
         "started": started,
         "seconds": context.elapsed,
+        "cpu_seconds": time.process_time(),
         "checkpointing_seconds": context.checkpointing_seconds,
         "resumed_at": context.resumed_at,
         "notes": mask(context.notes),

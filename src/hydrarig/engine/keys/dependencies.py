@@ -7,7 +7,7 @@ A dependency is `<kind>:<name>`. A result is reused only while each has the fing
     file:tools/run.py       source that was run by its path, by its syntax
     library:scipy           by its top-level module
     data:table.csv          by its bytes
-    files:images/cats       each file of a folder, by size and times, where thousands were read
+    files:images/cats       each file of a folder, by its times, where thousands were read
     listing:images          a folder's names
     presence:extra.yaml     whether it is a file, a folder or absent
     variable:LAB_MODE       by a slow digest; with a final `*`, all that begin so
@@ -60,7 +60,9 @@ class Probe:
             name for name in observed if not (untracked and self.is_untracked(name, untracked))
         )
         now = {name: self.current(name, untracked) for name in tracked}
-        return {name: found for name, found in now.items() if found != observed[name]}
+        return {
+            name: found for name, found in now.items() if not _holds(name, observed[name], found)
+        }
 
     def current(self, dependency: str, untracked: Collection[str] = ()) -> str:
         asked = dependency, tuple(untracked) if dependency.startswith("code:") else ()
@@ -118,7 +120,7 @@ class Probe:
         if kind == "listing":
             return digest_of(sorted(set(os.listdir(path)) - LITTER))
         if kind == "files":
-            return stamps_of(path)[0]
+            return _times_of(path, status)
         if kind == "presence" or not stat.S_ISREG(status.st_mode):
             return presence_of(status)
         if kind == "file":
@@ -131,9 +133,15 @@ def presence_of(status: os.stat_result) -> str:
     return "folder" if stat.S_ISDIR(status.st_mode) else "file"
 
 
-def stamps_of(folder: str) -> tuple[str, int]:
-    """A digest of the sizes and times of a folder's files, and when the latest of them changed."""
+def _times_of(folder: str, status: os.stat_result) -> str:
+    """When the folder's names last changed, and when any of its files did."""
     with os.scandir(folder) as listing:
-        found = {e.name: e.stat() for e in listing if e.is_file() and e.name not in LITTER}
-    stamps = sorted((name, s.st_size, s.st_ctime_ns) for name, s in found.items())
-    return digest_of(stamps), max((stamp[2] for stamp in stamps), default=0)
+        times = [entry.stat().st_ctime_ns for entry in listing if entry.is_file()]
+    return f"{status.st_ctime_ns} {max(times, default=0)}"
+
+
+def _holds(dependency: str, then: str, now: str) -> bool:
+    if dependency.startswith("files:") and " " in then and " " in now:
+        (names, began), (names_now, latest) = (map(int, text.split()) for text in (then, now))
+        return names == names_now and latest <= began
+    return then == now

@@ -1,5 +1,6 @@
 """Turns what the recorder heard into a stage's dependencies, leaving out what is its own doing."""
 
+import copy
 import os
 import re
 import stat
@@ -15,7 +16,7 @@ from hydrarig.engine.execution.observe import guesses
 from hydrarig.engine.execution.observe.children import hydrarig_recorder
 from hydrarig.engine.execution.observe.libraries import Libraries
 from hydrarig.engine.keys.code import ABSENT, Code, CodeIndex
-from hydrarig.engine.keys.dependencies import MEANWHILE, Probe, is_code, presence_of, stamps_of
+from hydrarig.engine.keys.dependencies import MEANWHILE, Probe, is_code, presence_of
 from hydrarig.engine.masking import masks
 from hydrarig.engine.store.contents import ELAPSED, LOG, PROVENANCE
 from hydrarig.engine.store.results import Store
@@ -59,8 +60,9 @@ class Observer:
         self._variables: set[str] = set()
         self._declared: dict[str, int] = {}
         self._unobserved: set[str] = set()
-        self._crowd: dict[str, dict[str, int]] = defaultdict(dict)
-        self._reads = 0
+        self._filled: set[str] = set()  # folders that the stage has written in
+        self._settled_reads = 0
+        self._params: object = None
         self._values: list[tuple[str, str]] = []  # from the environment, and their names
         self.has_commands = self.reads_records = self.accepts_code = False
         self.doubted: set[str] = set()  # declared inputs, of which a part is newer than the plan
@@ -74,6 +76,7 @@ class Observer:
     ) -> None:
         """`declared` has the paths of the stage's `files`, each with the time of its digest."""
         self._declared, self._recorder.on_write = declared, on_write
+        self._params = copy.deepcopy(params)
         self._libraries.expect(code)
         for path in guesses.named_files(params, code, self._store.root):
             self._recorder.note("guess", path)
@@ -97,7 +100,10 @@ class Observer:
     @property
     def has_news(self) -> bool:
         """Whether it has heard of more than writing since it last gave the dependencies."""
-        return any(event[0] != "write" for event in self._recorder.events)
+        recorder = self._recorder
+        return len(recorder.reads) > self._settled_reads or any(
+            e[0] != "write" for e in recorder.events
+        )
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -150,10 +156,10 @@ class Observer:
                     self._recorder.take((kind, name, int(when), found))
 
     def _settle(self, events: list[tuple[str, str, int, str]]) -> None:
-        is_crowd = self._reads + len(events) > _FEW_FILES
         for kind, name, _, _ in events:
             if kind == "write":
-                self._written.add(os.path.normpath(name))
+                self._written.add(path := os.path.normpath(name))
+                self._filled.add(os.path.dirname(path))
             elif kind == "command" and not self.has_commands:
                 # A quick one can write within the clock tick in which the stage began.
                 self.has_commands, self._began = True, self._began - 1
@@ -167,11 +173,12 @@ class Observer:
         self._values = sorted(long, key=lambda pair: (-len(pair[0]), pair))
         for kind, name, when, found in events:
             when += self._skew
-            if kind == "read" and is_crowd and not name.endswith(".py"):
-                folder, _, leaf = name.rpartition("/")
-                self._crowd[folder][leaf] = when
-            elif kind == "use":
+            if kind == "use":
                 self._add(name, when)
+                if name.startswith("code:") and name in self._found:
+                    code = self._index.closure([name.removeprefix("code:")], self._untracked)
+                    for path in guesses.named_files(self._params, code, self._store.root):
+                        self._use("guess", path, when)
             elif kind == "variable":
                 if name in self._variables and f"${{{name}}}" not in masks.values():
                     self._add(f"variable:{name}", when)
@@ -182,29 +189,40 @@ class Observer:
             elif kind not in ("write", "module"):
                 path = os.path.normpath(name)
                 self._use(kind, path, when, found)
-        self._settle_crowd()
+        self._settle_reads()
 
-    def _settle_crowd(self) -> None:
-        """Reading thousands of files a second time, to hash them, would double a stage's work."""
-        crowd, self._crowd = self._crowd, defaultdict(dict)
-        for written, reads in crowd.items():
-            folder, first = os.path.normpath(written), min(reads.values())
-            self._reads += len(reads)
-            is_crowded = len(reads) >= _CROWDED_FOLDER and not self._store.root.is_relative_to(
-                folder
-            )
-            if is_crowded and self._is_excluded(folder):
-                continue
-            with suppress(OSError):
-                if is_crowded and (found := stamps_of(folder))[1] <= self._began:
-                    if not self._is_declared(folder, found[1]):
-                        self._add(f"files:{self._name(folder)}", first, found[0])
-                    continue
-            for leaf, when in reads.items():
-                self._use("read", f"{folder}/{leaf}", when)
+    def _settle_reads(self) -> None:
+        reads = self._recorder.reads
+        paths = list(reads)[self._settled_reads :]
+        self._settled_reads += len(paths)
+        by_folder = defaultdict(list)
+        for path in paths:
+            by_folder[path.rpartition("/")[0]].append(path)
+        for folder, inside in by_folder.items():
+            # Reading thousands of files a second time, to hash them, would double a stage's work.
+            is_crowd = self._settled_reads > _FEW_FILES and len(inside) >= _CROWDED_FOLDER
+            if not (is_crowd and self._use_whole(os.path.normpath(folder), inside)):
+                for path in inside:
+                    self._use("read", os.path.normpath(path), reads[path] + self._skew)
+
+    def _use_whole(self, folder: str, inside: list[str]) -> bool:
+        """False if the folder has to be taken file by file."""
+        if self._is_excluded(folder):
+            return True
+        if folder in self._filled or self._cwd == f"{folder}/" or inside[0].endswith(".py"):
+            return False
+        try:
+            if self._is_declared(folder, changed := os.stat(folder).st_ctime_ns):
+                return self._is_declared(folder, max(os.stat(path).st_ctime_ns for path in inside))
+        except OSError:
+            return False
+        if changed > self._began or self._store.root.is_relative_to(folder):
+            return False
+        when = self._recorder.reads[inside[0]] + self._skew
+        self._add(f"files:{self._name(folder)}", when, f"{changed} {self._began}")
+        return True
 
     def _use(self, kind: str, path: str, when: int, found: str = "") -> None:
-        self._reads += kind == "read"
         if path.startswith(self._never[-2:]):
             is_record = path.rpartition("/")[2] in (PROVENANCE, LOG, ELAPSED)
             self.reads_records |= kind == "read" and is_record and "/stages/" in path
@@ -223,12 +241,8 @@ class Observer:
             if bool(status) == (found == "present") and not (status and self._was_born(status)):
                 self._add(f"presence:{name}", when, presence_of(status) if status else ABSENT)
         elif kind == "list":
-            is_filled = any(written.rpartition("/")[0] == path for written in self._written)
-            if (
-                changed <= self._began
-                and not is_filled
-                and not self._store.root.is_relative_to(path)
-            ):
+            is_untouched = changed <= self._began and path not in self._filled
+            if is_untouched and not self._store.root.is_relative_to(path):
                 self._add(f"listing:{name}", when)
         elif not status:
             if kind == "read":
@@ -238,10 +252,10 @@ class Observer:
             if kind == "guess" and path.endswith(".py") and not self.has_commands:
                 return  # if it is run, Python will say so
             if changed <= self._began:
-                self._guessed.update(
-                    [dependency] * (kind == "guess" and dependency not in self._found)
-                )
-                self._guessed.difference_update([dependency] * (kind != "guess"))
+                if kind != "guess":
+                    self._guessed.discard(dependency)
+                elif dependency not in self._found:
+                    self._guessed.add(dependency)
                 self._add(dependency, when)
             elif changed > when and kind != "guess":
                 self._add(dependency, when, MEANWHILE)

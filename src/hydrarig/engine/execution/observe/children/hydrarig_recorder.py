@@ -44,6 +44,7 @@ class Recorder:
 
     def __init__(self, journal: str, is_stage: bool) -> None:
         self.events: list[tuple[str, str, int, str]] = []
+        self.reads: dict[str, int] = {}  # apart, since they may be millions
         self.paused: set[int] = set()  # threads that are doing the engine's own work
         self.on_write: Callable[[str], None] = lambda path: None
         self._journal, self._is_stage = journal, is_stage
@@ -81,7 +82,9 @@ class Recorder:
     def take(self, event: tuple[str, str, int, str]) -> None:
         """One from a child, so that later children need not report it again."""
         heard = self._heard.setdefault(event[0], set())
-        if event[1] not in heard:
+        if event[0] == "read":
+            self.reads.setdefault(event[1], event[2])
+        elif event[1] not in heard:
             heard.add(event[1])
             self.events.append(event)
 
@@ -95,11 +98,17 @@ class Recorder:
 
     def _hear(self, event: str, arguments: Any) -> None:
         if event == "open":
-            if type(arguments[0]) is not int:
-                if arguments[2] & _WRITING:
-                    self._opened_to_write(self._path(arguments[0]), arguments[2])
-                else:
-                    self.note("read", self._path(arguments[0]))
+            path, _, flags = arguments
+            if type(path) is not str or path[:1] != "/":
+                if type(path) is int:
+                    return
+                path = self._path(path)
+            if flags & _WRITING:
+                self._opened_to_write(path, flags)
+            elif path not in self.reads and not (self.paused and get_ident() in self.paused):
+                self.reads[path] = time.time_ns()
+                if not self._is_stage:
+                    self.note("read", path)
         elif event in _RARE and get_ident() not in self.paused:
             try:  # noqa: SIM105
                 self._hear_rare(event, arguments)
