@@ -26,7 +26,7 @@ def warm_modules(code: Code) -> list[str]:
     modules: list[str] = [name for name in ("torch", "numba") if name in code.imports]
     if "torch" in modules and any(_OPTIMISER.search(s.text or "") for s in code.sources.values()):
         modules.append("torch._dynamo")  # which making any optimiser imports
-    return modules
+    return modules + code.reach.get("warm", [])
 
 
 class Pool:

@@ -51,6 +51,7 @@ class Scheduler:
         observer: Observer,
         *,
         grace_seconds: float = _GRACE_SECONDS,
+        pool: Pool | None = None,
     ) -> None:
         self.outcomes: dict[str, Outcome] = {}
         self.stopping = False
@@ -63,7 +64,7 @@ class Scheduler:
         self._leases: dict[str, Lease] = {}
         self._warm: dict[str, list[str]] = {}
         self._grace_seconds = grace_seconds
-        self._pool = Pool()
+        self._pool = pool or Pool()
         self._cores = available_cores()
 
     def __enter__(self) -> "Scheduler":
