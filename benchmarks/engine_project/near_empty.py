@@ -8,4 +8,6 @@ def compute(value: int) -> float:
 
 
 def stage(ctx, value: int) -> dict[str, float]:
+    # Or stages with equal inputs would be reused, and fewer would run than under other launchers.
+    (ctx.out / "key").write_text(str(getattr(ctx, "key", "")))
     return {"value": compute(value)}

@@ -27,7 +27,7 @@ OmegaConf.register_new_resolver(CONVERT, lambda kind, value: getattr(nodes, kind
 
 
 @contextmanager
-def wrapped(owner: type, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
     """Meanwhile the method calls `wrapper`, with the original as the first argument."""
     original = getattr(owner, name)
     setattr(owner, name, lambda *args, **named: wrapper(original, *args, **named))

@@ -24,6 +24,8 @@ MISSING = "???"
 Place = tuple[Any, ...]
 Select = Callable[[str, list[str]], Any]
 _REFERENCE = re.compile(r"\$\{(\w+(?:\.\w+)*)\}")
+_WORD = r"(?!(?i:null|true|false|inf|nan)\b)[a-z][\w.]*"
+_OMISSION = re.compile(rf"\$\{{omit:({_WORD}(?:,{_WORD})+)\}}")
 _PASSED_ON = re.compile(r"\$\{(?:omit:|oc\.select:)?([\w.]+)(?:,(.*))?\}")
 _LONGEST_CHAIN = 20
 _INDEPENDENT = ("oc.env", "secret", "now")  # resolvers that do not look at the config
@@ -149,6 +151,8 @@ class _Resolution:
         try:
             if match := _REFERENCE.fullmatch(raw):
                 return self._select(match[1], [], strict=False)
+            if match := _OMISSION.fullmatch(raw):  # too common to go through the grammar
+                return _omit(self._select, *match[1].split(","))
             return self._evaluate(place, raw)
         except (_BeyondShortcut, KeyError, TypeError, OmegaConfBaseException):
             return self._by_omegaconf(place)

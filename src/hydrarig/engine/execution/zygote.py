@@ -24,6 +24,7 @@ from hydrarig.engine.disk import Json
 from hydrarig.engine.errors import Restart, Stopped, UserError, summarise
 from hydrarig.engine.execution.descendants import adopt_orphans, end_children
 from hydrarig.engine.execution.frozen import compiled
+from hydrarig.engine.execution.observe.libraries import learn_warm_libraries
 from hydrarig.engine.execution.output import flush_output
 from hydrarig.engine.execution.placement import STOP_SIGNALS
 from hydrarig.engine.execution.stopping import on_stop
@@ -93,6 +94,7 @@ class Zygote:
                 import_module("numba.core.registry").cpu_target.target_context.refresh()
         if "node" in request:
             self._compile(Store(Path(request["store"])), request["node"]["source"])
+        learn_warm_libraries()
         gc.freeze()  # or each worker's first collection would copy every page
         gc.enable()
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)

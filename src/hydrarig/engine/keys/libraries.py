@@ -17,14 +17,25 @@ def providers(module: str, folder: Path) -> dict[str, str]:
 
 
 def _owners(module: str, folder: Path) -> list[Path]:
-    records = _metadata_folders(folder)
-    owners = [path for path in records if path.name.partition("-")[0].lower() == module.lower()]
-    if not owners:
-        starts = [f"\n{module}{end}".encode() for end in "/.\n"]
-        owners = [path for path in records if any(start in _contents(path) for start in starts)]
-    return owners
+    names = _owner_names(module, folder)
+    return [folder / entry for entry in metadata_folders(folder) if _stem(entry) in names]
 
 
+@cache
+def _owner_names(module: str, folder: Path) -> set[str]:
+    """Slow where it is not the module's own name, but an upgrade leaves it true."""
+    entries = metadata_folders(folder)
+    if module.lower() in map(_stem, entries):
+        return {module.lower()}
+    starts = [f"\n{module}{end}".encode() for end in "/.\n"]
+    return {_stem(e) for e in entries if any(start in _contents(folder / e) for start in starts)}
+
+
+def _stem(entry: str) -> str:
+    return entry.partition("-")[0].lower()
+
+
+@cache
 def requirements(module: str, folder: Path) -> set[str]:
     """The names of the distributions that those of `module` may need, optional ones too."""
     texts = (_read(path / "METADATA", path / "PKG-INFO") for path in _owners(module, folder))
@@ -36,11 +47,11 @@ def _normal(name: bytes) -> str:
 
 
 @cache
-def _metadata_folders(folder: Path) -> list[Path]:
+def metadata_folders(folder: Path) -> list[str]:
     # Outside the site folders, an egg-info is left over from building a user's own project.
     installed = folder.name in ("site-packages", "dist-packages")
     endings = (".dist-info", ".egg-info") if installed else (".dist-info",)
-    return [folder / name for name in children(folder) if name.endswith(endings)]
+    return [name for name in children(folder) if name.endswith(endings)]
 
 
 def _read(*candidates: Path) -> bytes:

@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 
 from hydrarig.engine.keys.code import Code, CodeIndex
-from hydrarig.engine.keys.libraries import requirements
+from hydrarig.engine.keys.libraries import metadata_folders, providers, requirements
 
 
 class Libraries:
@@ -15,7 +16,7 @@ class Libraries:
         self._scanned = set(sys.modules)
         # The engine and other stages may have imported these. They count only if something used
         # here needs them.
-        self._warm = {name.partition(".")[0] for name in self._scanned} - sys.stdlib_module_names
+        self._warm = _warm_libraries(len(sys.modules))
         self._in_key: set[str] = set()
         self._used: set[str] = set()
         self._pending: set[str] = set()
@@ -42,7 +43,9 @@ class Libraries:
             self._pending.add(top)
             if type(module) is ModuleType:  # it may use a warm one without saying so
                 held = (value for value in list(vars(module).values()) if type(value) is ModuleType)
-                self._pending |= {value.__name__.partition(".")[0] for value in held} & self._warm
+                self._pending |= {
+                    value.__name__.partition(".")[0] for value in held
+                } & self._warm.keys()
         while self._pending:
             if (top := self._pending.pop()) not in self._used and self._index.library(top):
                 self._used.add(top)
@@ -51,8 +54,29 @@ class Libraries:
                     yield f"library:{top}"
 
     def _warm_needs(self, top: str) -> set[str]:
-        module = sys.modules.get(top)
-        place = next(iter(getattr(module, "__path__", ())), getattr(module, "__file__", None))
-        needed = requirements(top, Path(place).parent) if place else set()
-        candidates = self._warm - self._used - {"hydrarig", "__main__"} if needed else ()
-        return {name for name in candidates if needed & self._index.library(name).keys()}
+        needed = requirements(top, folder) if (folder := _folder_of(top)) else set()
+        return {name for name, distributions in self._warm.items() if needed & distributions}
+
+
+def learn_warm_libraries() -> None:
+    """Before a fork, so that each worker need not."""
+    _warm_libraries(len(sys.modules))
+    metadata_folders.cache_clear()  # a worker must see an upgrade since the launch
+
+
+@lru_cache(1)
+def _warm_libraries(count: int) -> dict[str, set[str]]:
+    """The distributions of each top-level module, while `count` modules are loaded."""
+    tops = {name.partition(".")[0] for name in sys.modules} - sys.stdlib_module_names
+    # Every process imports the last, for setuptools.
+    folders = {top: _folder_of(top) for top in tops - {"hydrarig", "__main__", "_distutils_hack"}}
+    found = {top: folder for top, folder in folders.items() if folder}
+    for top, folder in found.items():
+        requirements(top, folder)
+    return {top: set(providers(top, folder)) for top, folder in found.items()}
+
+
+def _folder_of(top: str) -> Path | None:
+    module = sys.modules.get(top)
+    place = next(iter(getattr(module, "__path__", ())), getattr(module, "__file__", None))
+    return Path(place).parent if place else None

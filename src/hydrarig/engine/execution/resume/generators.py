@@ -16,7 +16,9 @@ def seed_globals(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
     if torch():
-        torch().manual_seed(seed % 2**64)
+        # Seeding every kind of device takes milliseconds, even in a build that has none.
+        is_cpu_only = "+cpu" in torch().__version__
+        (torch().default_generator if is_cpu_only else torch()).manual_seed(seed % 2**64)
 
 
 def global_generators() -> Json:
