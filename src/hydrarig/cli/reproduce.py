@@ -49,6 +49,8 @@ def main(arguments: list[str]) -> int:
             remove_tree(scratch.root)
         raise
     placement = Placement(device=args.device or records[nodes[-1].name]["device"], cwd=str(cwd))
+    # An app's script has its own folder on the search path, and often adds others.
+    placement.path[:0] = [p for p in nodes[-1].unkeyed.get("path", []) if p not in placement.path]
     try:
         with Scheduler(scratch, placement, console) as scheduler:
             scheduler.add(nodes)
@@ -95,6 +97,9 @@ def _prepare(rerun: Rerun, scratch: Store, console: Console, cwd: Path) -> Node:
 def _verdict(node: Node, rerun: Rerun, outcome: Outcome, scratch: Store) -> str:
     if not (again := outcome.provenance):
         return f"failed: {outcome.error}" if outcome.error else outcome.state
+    for record in (rerun.record, again) if node.unkeyed else ():
+        for name in record["notes"]["hydras_files"]:  # which hold times and paths
+            record["outputs"].pop(name, None)
     differences = rerun.differences(again, scratch.result(node.ref))
     if canonical(rerun.record["metrics"]) != canonical(again["metrics"]):
         differences.append("its metrics have changed")

@@ -1,25 +1,21 @@
 """Say which setting, file, module or library makes a command compute each stage.
 
-Give it the command's own arguments: hydrarig why codec=bpe
+Give it the command's own arguments: hydrarig why codec=bpe, or for a Hydra app of your own,
+hydrarig why train.py lr=0.1
 """
 
-from functools import cache
+import os
+import sys
+from pathlib import Path
+from typing import NoReturn
 
 from hydrarig.cli.arguments import verb_parser
 from hydrarig.cli.run import open_session
-from hydrarig.engine.disk import Json
-from hydrarig.engine.execution.outcomes import Outcome, reusable
-from hydrarig.engine.masking import mask
-from hydrarig.engine.plan.changes import Change, changes, features
-from hydrarig.engine.plan.node import Node
-from hydrarig.engine.store.attempt import failure_of
-from hydrarig.engine.store.results import Damaged
+from hydrarig.engine.errors import UserError
 from hydrarig.launch.compose import parse_flags
 from hydrarig.launch.grid import plan_grid
 from hydrarig.launch.overrides import quote
-from hydrarig.launch.session import Session
-
-Stored = list[tuple[Json, frozenset]]  # records, newest first, with their features
+from hydrarig.launch.reasons import print_reasons
 
 
 def main(arguments: list[str]) -> int:
@@ -28,71 +24,26 @@ def main(arguments: list[str]) -> int:
     parser.set_defaults(store=None)
     args, command = parser.parse_known_args(arguments)
     store = [f"store={quote(args.store)}"] if args.store else []
+    if command and "=" not in command[0]:
+        if command[0].endswith(".py"):
+            _ask_app([sys.executable, *command], store)
+        if Path(command[0]).name.startswith("python"):
+            _ask_app(command, store)
     session, config = open_session(parse_flags([*command, *store, "dry_run=true"]))
-    points = plan_grid(session, config)
-    outcomes = session.survey(points)
-    stored: dict[str, Stored] = {}
-    for node in session.nodes(points):
-        if outcomes[node.ref].provenance:
-            print(f"{node.label}: {'taken by use.' + node.name if node.pinned else 'stored'}")
-            continue
-        if node.name not in stored:
-            records = map(session.store.readable, session.store.find("", node.name))
-            newest = sorted(filter(None, records), key=lambda record: -record["started"])
-            stored[node.name] = [(record, features(record)) for record in newest]
-        print(
-            f"{node.label}: will run",
-            *mask(_reasons(session, node, outcomes, stored[node.name])),
-            sep="\n  ",
-        )
+    print_reasons(session, plan_grid(session, config))
     return 0
 
 
-def _reasons(
-    session: Session, node: Node, outcomes: dict[str, Outcome], stored: Stored
-) -> list[str]:
-    if node.force:
-        return ["rig.force names it"]
-    try:
-        reusable(session.store, node, outcomes)
-    except Damaged as damage:
-        return [f"its stored result is damaged: {damage}"]
-    if session.store.work(node.ref).exists():
-        failure = failure_of(session.store.work(node.ref))
-        return [f"it failed last time: {failure}" if failure else "it has begun, but not finished"]
-    if not stored:
-        return [f"the store has no result of {node.name}"]
-    code, probe = session.planner.code[node.source], session.planner.probe
-    planned = vars(node) | {"modules": code.reached, "libraries": code.libraries}
-
-    @cache
-    def as_now(loaded: tuple[str, ...]) -> tuple[Json, frozenset]:
-        """The planned result, if it loads at run time what a stored one did."""
-        record = planned | {
-            "unforeseen": {name: probe.current(name, node.untracked) for name in loaded}
-        }
-        return record, features(record)
-
-    def distance(candidate: tuple[Json, frozenset]) -> int:
-        return len(dict(candidate[1] ^ as_now(tuple(candidate[0]["unforeseen"]))[1]))
-
-    nearest, _ = min(stored, key=distance)
-    used = nearest["unforeseen"] | probe.changed(nearest["unforeseen"], node.untracked)
-    found = changes(nearest, planned | {"unforeseen": used})
-    lines = [str(_as_users_know_it(session, node, change)) for change in found]
-    if not found:
-        lines = ["the order of a mapping, `untracked`, or the way that hydrarig builds parameters"]
-    elif all(change.kind == "input" for change in found):
-        lines.append("it is reused after all if its inputs come out the same")
-    return [f"compared with the nearest stored result, {nearest['key'][:8]}:", *lines]
-
-
-def _as_users_know_it(session: Session, node: Node, change: Change) -> Change:
-    sources = session.planner.code[node.source].sources
-    if change.kind == "setting":
-        return change._replace(name=session.origin(node, "params", *change.name.split(".")))
-    if change.kind == "file" and change.name in node.files:
-        return change._replace(name=f"{change.name} ({node.files[change.name]['path']})")
-    if change.kind == "module" and change.name in sources:
-        return change._replace(name=f"{change.name} ({sources[change.name].path})")
-    return change
+def _ask_app(command: list[str], settings: list[str]) -> NoReturn:
+    """Only the app itself can compose its configs."""
+    start = 3 if command[1:2] == ["-m"] else 2
+    if len(command) < start:
+        raise UserError("name the app's script, as in: hydrarig why train.py lr=0.1")
+    chosen = [word for word in command if word.startswith("hydra/launcher=hydrarig")]
+    added = [f"hydra.launcher.{line}" for line in (*settings, "why=true")]
+    added += ["hydra/launcher=hydrarig"] * (not chosen)
+    words = [word for word in command[start:] if word not in ("-m", "--multirun")]
+    # Hydra takes its overrides only side by side, and the last of two counts.
+    is_override = ["=" in word and not word.startswith("-") for word in words]
+    end = len(words) - is_override[::-1].index(True) if any(is_override) else len(words)
+    os.execvp(command[0], [*command[:start], *words[:end], *added, *words[end:], "--multirun"])

@@ -17,6 +17,7 @@ from hydrarig.engine.disk import Json
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.execution.outcomes import Outcome
 from hydrarig.engine.execution.stopping import on_stop_signals
+from hydrarig.engine.params.build import locate
 from hydrarig.engine.plan.node import Node
 from hydrarig.launch.session import Point, Session
 
@@ -49,7 +50,10 @@ class StageLauncher(Launcher):
     parting = "stopped; the same command continues from here"
 
     def setup(self, *, hydra_context: HydraContext, task_function: Any, config: DictConfig) -> None:
-        self._session: Session = task_function
+        self.serve(task_function)
+
+    def serve(self, session: Session) -> None:
+        self._session = session
 
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
@@ -73,6 +77,7 @@ class StageLauncher(Launcher):
             self.start(runner, points)
             while self.waits and runner.busy:
                 runner.poll()
+                self._session.meanwhile()
         self._session.conclude(points, runner.outcomes, self.pending)
 
     def start(self, runner: Runner, points: list[Point]) -> None:
@@ -103,6 +108,9 @@ def own_launcher(
 ) -> StageLauncher:
     if "${" in str(config.hydra.launcher):
         config = with_settings(config, point.tree)
+    if not issubclass(kind := locate(config.hydra.launcher._target_), StageLauncher):
+        raise UserError("that launcher is for a Hydra app of your own; here, use local or slurm")
+    Plugins.instance().register(kind)
     launcher = load_launcher(context, session, config)
     assert isinstance(launcher, StageLauncher)
     return launcher

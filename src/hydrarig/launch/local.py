@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from hydrarig.engine.errors import SettingError
+from hydrarig.engine.execution.pool import Pool
 from hydrarig.engine.execution.scheduler import Scheduler
 from hydrarig.engine.store.attempt import forget_failure
 from hydrarig.launch.launcher import Runner, StageLauncher
@@ -14,6 +15,7 @@ from hydrarig.launch.session import Point
 
 class LocalLauncher(StageLauncher):
     def __init__(self, **settings: Any) -> None:
+        self.pool: Pool | None = None
         self._unknown = sorted(settings)  # Hydra would bury an error here in a traceback
 
     def check(self, points: list[Point]) -> None:
@@ -30,7 +32,8 @@ class LocalLauncher(StageLauncher):
         session = self._session
         self._refuse_unknown()
         session.freeze(points)
-        with Scheduler(session.store, session.options.placement, session.console) as scheduler:
+        placement = session.options.placement
+        with Scheduler(session.store, placement, session.console, pool=self.pool) as scheduler:
             refuse_bad_settings(session, points, scheduler)
             yield scheduler
 

@@ -30,7 +30,7 @@ def refuse_bad_settings(
     doubtful = {
         node.source: node
         for node in session.nodes(points)
-        if not node.pinned
+        if not (node.pinned or node.unkeyed)  # an app has made its imports already
         and session.planner.code[node.source].lacks_extra
         and not session.store.result(node.ref).exists()
     }

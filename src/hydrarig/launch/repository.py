@@ -23,11 +23,9 @@ from hydrarig.engine.errors import UserError
 from hydrarig.launch.concealment import wrapped
 from hydrarig.launch.options import OPTION_KEYS
 from hydrarig.launch.resolve import MISSING
+from hydrarig.launch.shipped import CONF
 
 CONFIG_NAME = "config"
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel holds conf/ inside the package; a checkout keeps it at the top.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 QUOTE_IT = "YAML reads off, on, no and yes as booleans: quote the option, as in 'off'."
 _BUILT_IN = "hydrarig"  # the provider of CONF
 _LAUNCH_KEYS = "_launch_keys_"  # a config that no file holds

@@ -68,11 +68,11 @@ def is_interpolation(value: Any) -> bool:
     return isinstance(value, str) and "${" in value
 
 
-def resolve(tree: Json) -> Json:
+def resolve(tree: Json, *, shortcuts: bool = True) -> Json:
     """Values that cannot be resolved come back as `Unresolved`, and those from the environment
-    as their stand-ins. Subtrees may be shared."""
+    as their stand-ins. Subtrees may be shared. The `shortcuts` assume hydrarig's resolvers."""
     with concealing():
-        return _Resolution(tree).value((), tree)
+        return _Resolution(tree, shortcuts).value((), tree)
 
 
 def origin(tree: Json, path: tuple[str, ...]) -> str:
@@ -122,8 +122,8 @@ class _BeyondShortcut(Exception):
 
 
 class _Resolution:
-    def __init__(self, tree: Json) -> None:
-        self._tree = tree
+    def __init__(self, tree: Json, shortcuts: bool) -> None:
+        self._tree, self._shortcuts = tree, shortcuts
         self._done: dict[Place, Any] = {}
         self._open: set[Place] = set()
 
@@ -197,7 +197,7 @@ class _Resolution:
         return result
 
     def _call(self, name: str, args: tuple[Any, ...], args_str: tuple[str, ...]) -> Any:
-        if is_concealed(args):
+        if is_concealed(args) or not self._shortcuts:
             raise _BeyondShortcut
         if name in _RESOLVERS:
             return _RESOLVERS[name](self._select, *args)

@@ -64,13 +64,16 @@ class Session:
 
     def __init__(self, flags: argparse.Namespace, overrides: list[Override]) -> None:
         self.flags, self.overrides = flags, overrides
-        self.composer = Composer(flags, overrides)
         self.console = Console()
         self.exit_status = 0
         self._options: Options | None = None
         self._frozen: set[str] = set()
         self._said: set[str] = set()
         self._first_user: dict[str, Point] = {}
+
+    @cached_property
+    def composer(self) -> Composer:
+        return Composer(self.flags, self.overrides)
 
     @property
     def options(self) -> Options:
@@ -148,6 +151,9 @@ class Session:
                 }
                 write_run(self.store, record, lambda point=point: _storable(point.config))  # type: ignore[misc]
         return results
+
+    def meanwhile(self) -> None:
+        """Called again and again while stages run."""
 
     def conclude(
         self, points: list[Point], outcomes: Mapping[str, Outcome], pending: str = "planned"

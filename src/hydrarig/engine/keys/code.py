@@ -111,6 +111,10 @@ class CodeIndex:
             write_cache(self._cache, dict(idle[-_CACHED_SUMMARIES:]) | self._used)
             self._unsaved = False
 
+    def adopt(self, module: str, source: Source) -> None:
+        """For a script, which no import leads to."""
+        self._sources[module] = source
+
     def source(self, module: str) -> Source | None:
         """The module, if it is first-party or a user's."""
         if module not in self._sources:

@@ -32,6 +32,8 @@ class Node:
     resources: Json = field(default_factory=dict)
     typed_keys: list[list[Any]] = field(default_factory=list)  # in `params`, which has them as text
     untracked: list[str] = field(default_factory=list)
+    # A Hydra app's job gets this beside its `params`: what Hydra makes up, which is in no key.
+    unkeyed: Json = field(default_factory=dict)
     recipe: str = ""  # a digest of all that is in the key, but for the keys of `needs`
     via: list[str] = field(default_factory=list)  # earlier keys whose undeclared inputs changed
     force: str | None = None  # only a result with this mark will do
@@ -50,7 +52,7 @@ class Node:
     @property
     def targets(self) -> list[str]:
         """The stage's function, and its components."""
-        return [self.target, *targets_in(self.params)]
+        return [self.target, *self.unkeyed.get("roots", ()), *targets_in(self.params)]
 
     @property
     def parents(self) -> list[str]:
@@ -61,12 +63,16 @@ class Node:
         files = {
             name: file | {"path": str(real_path(file["path"]))} for name, file in self.files.items()
         }
-        params = _with_typed_keys(reveal(self.params), self.typed_keys)
+        # An app may set variables as it starts, so its job checks for itself.
+        params = _with_typed_keys(reveal(self.params, lenient=bool(self.unkeyed)), self.typed_keys)
+        if self.unkeyed:  # as text, so that nothing in it is taken for a seed or an input
+            params = params | {"unkeyed": json.dumps(self.unkeyed)}
         return replace(self, target=reveal(self.target), params=params, files=files)
 
     def record(self) -> Json:
         """What a result's provenance keeps of it."""
-        return {name: value for name, value in vars(self).items() if name not in _OF_ONE_LAUNCH}
+        left_out = _OF_ONE_LAUNCH if self.unkeyed else (*_OF_ONE_LAUNCH, "unkeyed")
+        return {name: value for name, value in vars(self).items() if name not in left_out}
 
     def is_met_by(self, record: Json | None) -> bool:
         return bool(record) and self.force in (None, record and record.get("force"))

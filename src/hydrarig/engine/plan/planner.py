@@ -88,11 +88,7 @@ class Planner:
         pins = {name: key for name, key in (config.get("use") or {}).items() if key is not None}
         for name in pins.keys() - usable:
             raise SettingError(("use", name), f"names no stage. {allowed(name, usable)}")
-        for option, names in self._named.items():
-            for name in {*names} - {*usable, "*"}:
-                raise SettingError(
-                    ("rig", option), f"has {name}, not a stage. {allowed(name, usable)}"
-                )
+        self._require_named(usable)
         reached: dict[str, Node] = {}
         trail: dict[str, Json] = {}  # the stages that wait for the last, with their declarations
         pending = [target]
@@ -114,6 +110,18 @@ class Planner:
                 pending += reversed(declaration["needs"])
         return [node.ref for node in reached.values()]
 
+    def plan_alone(self, name: str, written: Json, code: Code, unkeyed: Json) -> Node:
+        """A stage that needs no other, and whose parameters only its own code can check."""
+        self._require_named([name])
+        return self._node(name, _declaration(name, written), {}, code, unkeyed)
+
+    def _require_named(self, usable: list[str]) -> None:
+        for option, names in self._named.items():
+            for name in {*names} - {*usable, "*"}:
+                raise SettingError(
+                    ("rig", option), f"has {name}, not a stage. {allowed(name, usable)}"
+                )
+
     def _pinned(self, name: str, prefix: str) -> Node:
         refs = self.store.find(prefix, name) if prefix else []
         record = self.store.readable(refs[0]) if len(refs) == 1 else None
@@ -122,7 +130,14 @@ class Planner:
             raise SettingError(("use", name), f"is {prefix}, which matches {problem} of {name}")
         return self.nodes.setdefault(refs[0], Node.from_record(record, pinned=True, force=None))
 
-    def _node(self, name: str, declaration: Json, needs: dict[str, str]) -> Node:
+    def _node(
+        self,
+        name: str,
+        declaration: Json,
+        needs: dict[str, str],
+        code: Code | None = None,
+        unkeyed: Json | None = None,
+    ) -> Node:
         target, params = declaration["_target_"], declaration.get("params", {})
         files = {
             label: self.file(("stages", name, "files", label), path)
@@ -140,7 +155,7 @@ class Planner:
         if text not in self._by_recipe:
             function = reveal(target, lenient=True)
             targets = [function, *targets_in(reveal(params, lenient=True))]
-            code = self.index.closure(targets, untracked)
+            code = code or self.index.closure(targets, untracked)
             if not code.reach["takes_any_keyword"]:  # then it cannot tell their order
                 params = dict(sorted(params.items(), key=str))
             written = json.dumps(params)
@@ -158,13 +173,14 @@ class Planner:
                 resources=declaration["resources"],
                 typed_keys=typed_keys,
                 untracked=untracked,
+                unkeyed=unkeyed or {},
                 recipe=recipe,
                 via=via,
                 force=self._force_mark if {name, "*"} & {*self._named["force"]} else None,
                 accept=bool({name, "*"} & {*self._named["accept"]}),
                 is_new=not stored,
             )
-            if not stored:
+            if not (stored or unkeyed):
                 place = ("stages", name, "params")
                 real = {key: _real((*place, key), value) for key, value in params.items()}
                 checks = self._checker.check_stage(name, function, real)

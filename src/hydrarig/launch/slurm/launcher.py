@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
+from hydrarig.engine.disk import Json
 from hydrarig.engine.environment import reveal
 from hydrarig.engine.errors import UserError
 from hydrarig.launch.concealment import concealing
@@ -40,6 +41,9 @@ class SlurmLauncher(StageLauncher):
         with concealing():
             settings: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
         del settings["_target_"]
+        self.configure(settings)
+
+    def configure(self, settings: Json) -> None:
         self._settings = {name: reveal(settings.pop(name)) for name in _RULES}
         require(self._settings, _RULES, "hydra", "launcher")
         self._resources = checked(settings, "hydra.launcher")
@@ -62,7 +66,7 @@ class SlurmLauncher(StageLauncher):
         yield SlurmRunner(self._submitter(), self._session.console)
 
     def _submitter(self) -> "Submitter":
-        # Not at the top: Hydra imports this module at every start.
+        # Not at the top: a local launch needs none of it.
         from hydrarig.launch.slurm.submitter import Submitter
 
         session = self._session

@@ -1,0 +1,2 @@
+_target_: models.Linear
+slope: 10
