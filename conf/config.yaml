@@ -33,6 +33,8 @@ tensorboard: false
 rig:
   force: []  # stages to compute again
   accept: []  # stages whose stored result may differ in code or libraries
+  debug: false  # one stage at a time, on the terminal
+  tracker: null  # mlflow or wandb
 
 hydra:
   run: {dir: "${store}/hydra"}

@@ -57,7 +57,10 @@ def test_tensorboard_shows_each_step_of_a_resumed_stage_once(tmp_path):
         (out := tmp_path / attempt).mkdir()
         mirror = events.EventFile(out / "metrics.jsonl", tmp_path / "events")
         ctx = Context(
-            out, checkpoints=tmp_path / "saved", checkpoint_seconds=0, on_flush=mirror.follow
+            out,
+            checkpoints=tmp_path / "saved",
+            checkpoint_seconds=0,
+            on_flush=lambda _, m=mirror: m.follow(),
         )
         for step in ctx.steps(6):
             ctx.log(x=step)

@@ -13,6 +13,7 @@ template: |-
 
   Verbs (hydrarig VERB --help):
     ls, show, diff   list runs, describe one, compare two
+    logs             print what a run has printed; -f follows it
     why              say why a stage would run again
     report           compare runs in one HTML file
     export, import   tables, archives, policies and datasets
@@ -29,6 +30,7 @@ template: |-
     how much         data.episodes, data.image_size, agent.steps, carrier.pretrain_steps,
                      carrier.steps, policy.steps
     where            store, workers, threads, device, checkpoint_seconds, fail_fast
-    what to show     output=table|json, tensorboard
+    what to show     output=table|json, tensorboard, rig.tracker, rig.debug
+    what to reuse    rig.force=[stage], rig.accept=[stage]
 
   ${hydra.help.footer}

@@ -14,6 +14,7 @@ from hydrarig.engine.masking import mask
 VERBS = (
     "ls",
     "show",
+    "logs",
     "diff",
     "why",
     "verify",

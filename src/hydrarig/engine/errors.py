@@ -16,6 +16,8 @@ EXTRA_OF_MODULE = {
     "h5py": "data",
     "submitit": "launchers",
     "optuna": "optuna",
+    "mlflow": "mlflow",
+    "wandb": "wandb",
     "tensorboard": "tensorboard",
     "huggingface_hub": "sft",
     "peft": "sft",

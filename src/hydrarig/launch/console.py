@@ -16,7 +16,7 @@ from hydrarig.launch.options import Options
 from hydrarig.report.compare import Comparison
 from hydrarig.report.summaries import from_results, is_number, target_metrics
 from hydrarig.report.terminal import summary
-from hydrarig.report.text import near, table
+from hydrarig.report.text import cell, near, table
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -29,6 +29,7 @@ class Console(Observer):
         self._bars: Progress | None = None
         self._tasks: dict[str, TaskID] = {}
         self._last_line: dict[str, float] = {}
+        self._values: dict[str, str] = {}
 
     def notice(self, message: str) -> None:
         message = mask(message)
@@ -41,14 +42,21 @@ class Console(Observer):
         self._last_line[node.ref] = time.monotonic()
         if sys.stderr.isatty():
             self._bars = self._bars or _start_bars()
-            self._tasks[node.ref] = self._bars.add_task(node.label, total=None)
+            self._tasks[node.ref] = self._bars.add_task(node.label, total=None, values="")
 
     def progressed(self, node: Node, step: int, total: int) -> None:
         if self._bars and node.ref in self._tasks:
             self._bars.update(self._tasks[node.ref], completed=step, total=total)
         elif time.monotonic() - self._last_line.get(node.ref, 0) > _SECONDS_BETWEEN_LINES:
             self._last_line[node.ref] = time.monotonic()
-            self.notice(f"{node.label}: step {step} of {total}")
+            self.notice(
+                f"{node.label}: step {step} of {total}  {self._values.get(node.ref, '')}".rstrip()
+            )
+
+    def logged(self, node: Node, values: Json) -> None:
+        self._values[node.ref] = text = " ".join(f"{k}={cell(v)}" for k, v in values.items())
+        if self._bars and node.ref in self._tasks:
+            self._bars.update(self._tasks[node.ref], values=text)
 
     def finished(self, node: Node, outcome: Outcome) -> None:
         if self._bars and node.ref in self._tasks:
@@ -83,6 +91,7 @@ def _start_bars() -> "Progress":
         progress.MofNCompleteColumn(),
         progress.TimeElapsedColumn(),
         progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.fields[values]}", markup=False),
         console=console.Console(stderr=True),
         refresh_per_second=4,
         transient=True,

@@ -30,7 +30,12 @@ _RULES: dict[str, Rule] = {
     "rig": ("a mapping", lambda value: isinstance(value, dict)),
 }
 _STAGES: Rule = ("a list of stages", lambda v: type(v) is list and all(type(n) is str for n in v))
-_RIG_RULES = {"force": _STAGES, "accept": _STAGES}
+_RIG_RULES = {
+    "force": _STAGES,
+    "accept": _STAGES,
+    "debug": SWITCH,
+    "tracker": ("null, mlflow or wandb", lambda value: value in (None, "mlflow", "wandb")),
+}
 OPTION_KEYS = frozenset(_RULES)
 
 
@@ -63,8 +68,12 @@ class Options:
         if rest.get("tensorboard") and not find_spec("tensorboard"):
             raise ModuleNotFoundError(name="tensorboard")  # shown as the install command
         rest.pop("store", None)
-        rig = {name: [v] if type(v) is str else v for name, v in rest.pop("rig", {}).items()}
+        rig = dict(rest.pop("rig", {}))
+        rig |= {name: [rig[name]] for name in ("force", "accept") if type(rig.get(name)) is str}
         require(rig, _RIG_RULES, "rig")
+        if (tracker := rig.get("tracker")) and not find_spec(tracker):
+            raise ModuleNotFoundError(name=tracker)
+        rest |= {"debug": rig.get("debug", False), "tracker": tracker}
         own = str(values.get("store", "outputs")), rest.pop("dry_run", False)
         return cls(
             *own,

@@ -2,15 +2,18 @@
 
 import base64
 import io
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from hydrarig.engine.store.contents import PICTURES
 from hydrarig.report.sweep import Sweep, Variant
 
 _SUFFIXES = (".png", ".gif", ".jpg", ".jpeg", ".webp")
+_LOGGED = re.compile(rf"^{PICTURES}/(?=\w+-\d{{8,}}\.png$)|-\d{{8,}}\.png$")
 _FILES = 4  # of each stage
 _VARIANTS = 9  # of each file
 _PAGE_BYTES = 10 << 20
@@ -38,13 +41,18 @@ def gallery(sweep: Sweep, variants: Mapping[str, Sequence[Variant]]) -> list[She
         for variant in own:
             if ref := next((ref for ref in variant.refs if ref in sweep.records), None):
                 names = [n for n in sweep.records[ref]["outputs"] if n.lower().endswith(_SUFFIXES)]
+                # Of a picture that was logged again and again, the last.
+                last = {_LOGGED.sub("", name): name for name in sorted(names)}
+                names = list(last.values())
                 # Deeper folders tend to hold data, such as a pack's frames.
                 shallow = sorted((n for n in names if n.count("/") < 2), key=lambda n: "/" in n)
                 for name in shallow[:_FILES]:
                     if not sweep.store.holds(ref, name):
                         continue  # a link out of the store
                     caption = f"{variant.task} {variant.name}".strip()
-                    wanted[f"{stage} · {name}"].append((caption, sweep.store.result(ref) / name))
+                    wanted[f"{stage} · {_LOGGED.sub('', name)}"].append(
+                        (caption, sweep.store.result(ref) / name)
+                    )
     shelves = [Shelf(title, [], len(found)) for title, found in wanted.items()]
     room = _PAGE_BYTES
     for place in range(_VARIANTS):  # in rounds, so that one large film leaves room for the rest

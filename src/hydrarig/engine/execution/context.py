@@ -20,6 +20,7 @@ from hydrarig.engine.execution.resume.frames import Stack
 from hydrarig.engine.execution.resume.loop import Loop
 from hydrarig.engine.execution.resume.scratch import Activity, activity
 from hydrarig.engine.masking import mask
+from hydrarig.engine.metrics.pictures import is_picture, save_picture
 from hydrarig.engine.store.contents import ELAPSED, METRICS
 
 _PROGRESS_SECONDS = 0.25
@@ -70,7 +71,7 @@ class Context:
         checkpoint_seconds: float = 30.0,
         loads: Loads | None = None,
         on_progress: Callable[[int, int], None] = lambda step, total: None,
-        on_flush: Callable[[], None] = lambda: None,
+        on_flush: Callable[[Json], None] = lambda latest: None,
         on_notice: Callable[[str], None] = lambda message: None,
         signals_received: Callable[[], int] = lambda: 0,
     ) -> None:
@@ -80,10 +81,15 @@ class Context:
             self.work = work
         self.notes: Json = {}
         self.stopping = False
+        self.defers_stops = False  # another trainer is running, and looks at `stopping` itself
         self.resumed_at: list[int] = []
         self.checkpointing_seconds = 0.0
         self._checkpoints = checkpoints and Checkpoints(checkpoints, out=out, work=self.work)
-        self._interval, self._loads, self._on_progress = checkpoint_seconds, loads, on_progress
+        self.checkpoint_seconds, self._loads, self._on_progress = (
+            checkpoint_seconds,
+            loads,
+            on_progress,
+        )
         self._on_flush, self._on_notice = on_flush, on_notice
         self._signals_received, self._first_signal = signals_received, 0
         self._activity = activity() if checkpoints else Activity()
@@ -95,7 +101,7 @@ class Context:
         self._encode = json.JSONEncoder(default=plain).encode
         self._records: list[str] = []
         self._times: list[float] = []
-        self._flushed = self._began
+        self._flushed = self._shown = self._began
         self.flush()
 
     @cached_property
@@ -110,8 +116,14 @@ class Context:
         return time.monotonic() - self._began
 
     def log(self, **values: Any) -> None:
-        """Add a line to `metrics.jsonl`. Inside `steps`, the line holds the step too."""
+        """Add a line to `metrics.jsonl`. Inside `steps`, the line holds the step too.
+
+        A picture is saved as a file, which the report shows.
+        """
         record = values if self._step is None else {"step": self._step, **values}
+        for name, value in values.items():
+            if type(value) is not float and is_picture(value):
+                record[name] = save_picture(value, self.out, name, self._step)
         self._records.append(self._encode(mask(record)))
         now = time.monotonic()
         self._times.append(now - self._began)
@@ -140,12 +152,20 @@ class Context:
         objects = {"loader": loader, **objects, "the loader's position": batches}
         return self._paired(self._count(steps, (caller, caller.f_lasti), ignore, objects), batches)
 
+    def progress(self, step: int, total: int) -> None:
+        """From another trainer's loop, between its steps: show how far it has come."""
+        if time.monotonic() - self._shown > _PROGRESS_SECONDS:
+            self._shown = time.monotonic()
+            self._on_progress(step, total)
+        if not self.stopping:
+            self._activity.spawned = self._activity.forked = False
+
     def request_stop(self, number: int = signal.SIGTERM) -> None:
         """From a signal handler: stop at the next step boundary, or at once outside a loop."""
         repeated, self.stopping = self.stopping, True
         if not repeated:
             self._first_signal = number
-            if self._step is None:
+            if self._step is None and not self.defers_stops:
                 raise Stopped
 
     def require_undisturbed(self) -> None:
@@ -171,9 +191,13 @@ class Context:
         try:
             for step in range(first, total):
                 now = time.monotonic()
-                due = self._interval if step < total - 1 else min(self._interval, _CLOSING_SECONDS)
+                due = (
+                    self.checkpoint_seconds
+                    if step < total - 1
+                    else min(self.checkpoint_seconds, _CLOSING_SECONDS)
+                )
                 if step > first and (self.stopping or (now - saved >= due and self._is_free())):
-                    if self._is_spoiled():
+                    if self.is_spoiled():
                         break
                     if loop:
                         self.flush()
@@ -193,7 +217,7 @@ class Context:
         self.require_undisturbed()
         self._on_progress(total, total)
         seconds, cost = time.monotonic() - entered, loop.seconds_to_begin if loop else 0
-        if seconds >= min(self._interval, _CLOSING_SECONDS):
+        if seconds >= min(self.checkpoint_seconds, _CLOSING_SECONDS):
             self._brief[site] = 0
         elif cost > max(_SLOW_SEARCH_SECONDS, seconds * _SEARCH_SHARE) and not first:
             self._brief[site] += 1
@@ -203,8 +227,9 @@ class Context:
         with (self.out / METRICS).open("a") as metrics, (self.out / ELAPSED).open("a") as times:
             metrics.write("".join(f"{record}\n" for record in self._records))
             times.write("".join(f"{seconds:.4f}\n" for seconds in self._times))
+        latest = json.loads(self._records[-1]) if self._records else {}
         self._records, self._times, self._flushed = [], [], time.monotonic()
-        self._on_flush()
+        self._on_flush(latest)
 
     def close(self) -> None:
         self.flush()
@@ -214,7 +239,7 @@ class Context:
     def _is_free(self) -> bool:
         return not (self._checkpoints and self._checkpoints.is_writing)
 
-    def _is_spoiled(self) -> bool:
+    def is_spoiled(self) -> bool:
         """Whether a stop signal may have changed what the last step did."""
         if self._signals_received() and not self.stopping:  # the stage's own handler took it
             return True

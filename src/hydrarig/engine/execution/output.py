@@ -17,13 +17,10 @@ _DRAIN_SECONDS = 10.0
 _drains: list[Callable[[], None]] = []
 
 
-def send_output_to(path: Path) -> None:
+def send_output_to(path: Path, *, keep_terminal: bool = False) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as log:
-        if masks:
-            _through_filter(log.fileno())
-        else:
-            _redirect(log.fileno())
+        (_through_filter if masks else _redirect)(os.dup(2) if keep_terminal else log.fileno())
 
 
 def flush_output() -> None:

@@ -22,6 +22,8 @@ class Placement:
     checkpoint_seconds: float = 30.0
     fail_fast: bool = False
     tensorboard: bool = False
+    debug: bool = False
+    tracker: str | None = None
     cwd: str = field(default_factory=os.getcwd)
     path: list[str] = field(default_factory=lambda: list(sys.path))
 

@@ -30,7 +30,8 @@ def warm_modules(code: Code) -> list[str]:
 
 
 class Pool:
-    def __init__(self) -> None:
+    def __init__(self, *, with_terminal: bool = False) -> None:
+        self._input = os.dup(0) if with_terminal else os.open(os.devnull, os.O_RDONLY)
         self._events, self._sink = os.pipe()
         self._unread = b""
         # Libraries read their thread count when imported, so each count has its own zygote.
@@ -47,7 +48,7 @@ class Pool:
         pipe = self._zygotes[threads].stdin
         assert pipe is not None
         with suppress(BrokenPipeError):  # `events` reports the zygote's death
-            pipe.write(json.dumps({"name": name, **request}).encode() + b"\n")
+            pipe.write(json.dumps({"name": name, "input": self._input, **request}).encode() + b"\n")
             pipe.flush()
 
     def signal(self, name: str, number: int) -> None:
@@ -82,8 +83,8 @@ class Pool:
                 zygote.kill()
             with suppress(OSError):
                 zygote.communicate()
-        os.close(self._events)
-        os.close(self._sink)
+        for descriptor in (self._events, self._sink, self._input):
+            os.close(descriptor)
 
     def _orphans(self) -> list[Json]:
         """End the workers of a zygote that has died, since nothing will report their exit."""
@@ -108,7 +109,11 @@ class Pool:
         before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
             return subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=2, env=environment, pass_fds=[self._sink]
+                command,
+                stdin=subprocess.PIPE,
+                stdout=2,
+                env=environment,
+                pass_fds=[self._sink, self._input],
             )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hydrarig.cores import available_cores
@@ -18,6 +19,7 @@ from hydrarig.engine.execution.outcomes import Observer, Outcome, reusable
 from hydrarig.engine.execution.placement import Placement, available_gpus, git_state
 from hydrarig.engine.execution.pool import Pool, warm_modules
 from hydrarig.engine.execution.reuse import Reuse
+from hydrarig.engine.metrics.trackers import Mirror
 from hydrarig.engine.plan.node import Node
 from hydrarig.engine.store.attempt import Attempt, record_failure
 from hydrarig.engine.store.results import Damaged, Store
@@ -64,7 +66,12 @@ class Scheduler:
         self._leases: dict[str, Lease] = {}
         self._warm: dict[str, list[str]] = {}
         self._grace_seconds = grace_seconds
-        self._pool = pool or Pool()
+        self._pool = pool or Pool(with_terminal=placement.debug)
+        self._mirror = None
+        if placement.tracker:
+            self._mirror = Mirror(
+                placement.tracker, store, Path(placement.cwd).name, observer.notice
+            )
         self._cores = available_cores()
 
     def __enter__(self) -> "Scheduler":
@@ -72,6 +79,8 @@ class Scheduler:
 
     def __exit__(self, *_: object) -> None:
         self._pool.close()
+        if self._mirror:
+            self._mirror.close()
         for ref in list(self._leases):
             self._release(ref)
 
@@ -101,6 +110,8 @@ class Scheduler:
         if self.busy:
             for event in self._pool.events(_POLL_SECONDS):
                 self._handle(event)
+        if self._mirror:
+            self._mirror.follow()
         for ref, running in self._running.items():
             if self.stopping or self._leases[ref].compromise:
                 self._interrupt(running)
@@ -178,6 +189,8 @@ class Scheduler:
         return self._placement.threads or min(node.resources.get("cpus") or 1, self._cores)
 
     def _has_room(self, threads: int) -> bool:
+        if self._placement.debug:
+            return not self._running
         if self._placement.workers:
             return len(self._running) < self._placement.workers
         if self._placement.device != "cpu" and 0 < len(self._gpus) <= len(self._running):
@@ -235,6 +248,7 @@ class Scheduler:
             "threads": threads,
             "checkpoint_seconds": placement.checkpoint_seconds,
             "tensorboard": placement.tensorboard,
+            "debug": placement.debug,
             "git": self._git,
         }
         gpu = None
@@ -244,7 +258,10 @@ class Scheduler:
         del self._ready[node.ref]
         self._running[node.ref] = _Running(node, threads, gpu, {})
         self._pool.start(node.ref, threads, request)
-        self._observer.started(node)
+        if not placement.debug:  # a progress bar would draw over the debugger
+            self._observer.started(node)
+        if self._mirror:
+            self._mirror.start(node.ref, node.force or "", node.params)
 
     def _request(self, nodes: list[Node]) -> Json:
         for source in {node.source for node in nodes} - self._warm.keys():
@@ -267,7 +284,9 @@ class Scheduler:
             return
         node, report = running.node, running.report
         report |= event
-        if "progress" in event:
+        if "values" in event:
+            self._observer.logged(node, event["values"])
+        if "progress" in event and not self._placement.debug:
             self._observer.progressed(node, *event["progress"])
         if "notice" in event:
             self._observer.notice(f"{node.label} {event['notice']}")
@@ -302,6 +321,9 @@ class Scheduler:
         self._release(node.ref)
         self.outcomes[node.ref] = outcome
         self._observer.finished(node, outcome)
+        if self._mirror:
+            metrics = outcome.provenance["metrics"] if outcome.provenance else None
+            self._mirror.finish(node.ref, metrics, bool(outcome.error))
         # Without recursion, since a chain of stages may be thousands long.
         is_outermost = not self._unblocked
         self._unblocked += self._children[node.ref]

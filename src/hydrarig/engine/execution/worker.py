@@ -2,10 +2,12 @@
 
 import atexit
 import gc
+import logging
 import math
 import os
 import platform
 import shutil
+import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -42,6 +44,7 @@ class Job:
     threads: int
     checkpoint_seconds: float
     tensorboard: bool
+    debug: bool
     git: Json | None
 
 
@@ -64,7 +67,8 @@ def run_stage(job: Job, send: Callable[..., None]) -> str:
         raise
     own_masks = dict(masks)  # the record must not depend on what else the launch has read
     forget_checked()
-    send_output_to(work / LOG)
+    send_output_to(work / LOG, keep_terminal=job.debug)
+    _prepare_for_people(job.debug)
     inputs = Inputs(store, node)
     begun = {"device": job.device, "threads": job.threads, "forced": bool(node.force)}
     attempt = Attempt.begin(work, begun | {"settings": settings_of(job.node, inputs.digests)})
@@ -81,9 +85,12 @@ def run_stage(job: Job, send: Callable[..., None]) -> str:
     frozen.install()
     observer.install(code, node.params, inputs.declared, work_record.hear_of)
 
-    def on_flush() -> None:
+    def on_flush(latest: Json) -> None:
         follow()
         work_record.keep()
+        numbers = [item for item in latest.items() if type(item[1]) in (int, float)]
+        if shown := {name[:40]: value for name, value in numbers[:6] if name != "step"}:
+            send(values=shown)
 
     context = Context(
         attempt.out,
@@ -200,6 +207,19 @@ def preflight(store: Store, sources: list[str], checks: list[Json]) -> Refusal |
                 return Refusal(number, field, rest)
             return Refusal(number, None, f"is wrong: {message}")
     return None
+
+
+def _prepare_for_people(debug: bool) -> None:
+    """Python's `logging` reaches the log, unless the stage sets up handlers of its own."""
+    logging.lastResort = handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("[%(asctime)s][%(name)s][%(levelname)s] %(message)s"))
+    logging.root.setLevel(logging.INFO)
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise UserError("breakpoint() needs the terminal: add rig.debug=true")
+
+    if not debug and os.environ.get("PYTHONBREAKPOINT") is None:
+        sys.breakpointhook = refuse
 
 
 def _event_writer(job: Job, out: Path) -> Callable[[], None]:

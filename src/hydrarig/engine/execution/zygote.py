@@ -150,7 +150,7 @@ def _become_worker(request: Json) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     atexit._clear()
     os.register_at_fork(after_in_child=_become_helper)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(request["input"], 0)
     os.environ.update(request["environment"])
     os.chdir(request["cwd"])
     sys.path[:] = request["path"]

@@ -21,7 +21,7 @@ class LogReader:
     """Reads the numbers of a log that may still be growing, each once."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._offset = path, 0
+        self.path, self._offset = path, 0
         self._last: dict[str, float] = {}
         self._shift: dict[str, float] = {}
 
@@ -41,7 +41,7 @@ class LogReader:
                 yield name, at, value
 
     def _records(self) -> Iterator[Json]:
-        with self._path.open("rb") as log:
+        with self.path.open("rb") as log:
             log.seek(self._offset)
             while lines := log.readlines(_BLOCK_BYTES):
                 whole = lines if lines[-1].endswith(b"\n") else lines[:-1]

@@ -95,6 +95,9 @@ class Attempt:
                 return read_sealed(self.folder / _PLACEMENT)
         return {}
 
+    def is_over(self) -> bool:
+        return self._is_over(self._last_turn())
+
     def _last_turn(self) -> int:
         return max(map(int, children(self._holders)), default=0)
 

@@ -17,6 +17,7 @@ from hydrarig.engine.keys.digests import LITTER, digests_of
 PROVENANCE = "provenance.json"
 LOG = "log"
 METRICS = "metrics.jsonl"
+PICTURES = "pictures"
 ELAPSED = "elapsed.txt"
 PLOTS = "plots.d"  # in results of release 0.1.0
 INCIDENTAL = (PROVENANCE, LOG, ELAPSED, PLOTS)

@@ -46,7 +46,9 @@ def find_garbage(store: Store, runs: Sequence[Run], dropping: set[str]) -> Itera
     inputs: set[str] = set()
     for run in runs:
         # While anything runs, an unfinished run may be waiting in that launch's queue.
-        waiting = run.status == "submitted" or (bool(held) and run.status != "complete")
+        waiting = run.status in ("submitted", "running") or (
+            bool(held) and run.status != "complete"
+        )
         if run.name in dropping and not waiting:
             yield Garbage(run.folder, "dropped run")
         else:

@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from hydrarig.engine.environment import reveal
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.keys.code import Code
 from hydrarig.engine.keys.digests import content_digest
+from hydrarig.engine.store.attempt import Attempt
 from hydrarig.engine.store.contents import (
     PROVENANCE,
     Comparison,
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
 
 LEFT_OUT = ".left-out.json"
 """Lies beside an imported input of which the archive left something out."""
+_LEASE_SECONDS = 30  # without a heartbeat, after which it lapses
 # A store may be a folder that also holds its user's files, and these tell ours from theirs.
 _KEYED = re.compile(r"[0-9a-f]{16}|[0-9a-f]{64}(\.lease|\.json|-[0-9a-f]{12})?")
 _DRAFT = re.compile(r"\.[0-9a-f]{16}.*\.[0-9a-f]{12}")
@@ -133,6 +136,15 @@ class Store:
         from hydrarig.engine.store.lease import Lease  # slow, and a finished sweep needs none
 
         return Lease(f"{self.work(ref)}.lease", timeout=0)
+
+    def is_running(self, ref: str) -> bool:
+        """Whether a launch holds its lease, and the stage's process is not known to be dead."""
+        try:
+            if time.time() - os.stat(f"{self.root}/work/{ref}.lease").st_mtime > _LEASE_SECONDS:  # noqa: PTH116
+                return False
+        except OSError:
+            return False
+        return bool((attempt := Attempt.latest(self.work(ref))) and not attempt.is_over())
 
     def view(self, ref: str, reader: str) -> Path:
         """Where one stage gets its own copy of a result: beside it, so that relative links hold."""

@@ -163,9 +163,11 @@ class Run:
 
     @cached_property
     def status(self) -> str:
-        """`complete`, `failed`, `missing`, `submitted` or `planned`, as the store shows it now."""
+        """`complete`, `running`, `failed`, `missing`, `submitted` or `planned`, as of now."""
         recorded = self.record["status"]
         if not self._is_stored:
+            if any(map(self.store.is_running, self.refs.values())):
+                return "running"
             return "failed" if self.errors else "missing" if recorded == "complete" else recorded
         if recorded == "complete":
             return "complete"

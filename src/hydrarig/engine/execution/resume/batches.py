@@ -2,6 +2,7 @@
 
 import copy
 import random
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -44,6 +45,8 @@ class Batches:
         self._taken, self._left = self._taken + 1, self._left - 1
         if self._is_stream and self._loader.num_workers:
             self._drop_anchor()
+        if type(self._loader).__module__.startswith("accelerate.") and self._loader.device:
+            return sys.modules["accelerate.utils"].send_to_device(batch, self._loader.device)
         return batch
 
     def close(self) -> None:

@@ -167,13 +167,14 @@ def vouches(cls: type) -> bool:
     """Whether its `state_dict` is its author's word on what matters.
 
     torch's own leaves out too much: gradients, frozen layers, a counter that a subclass keeps.
+    accelerate's wrappers only pass the question on.
     """
     if not all(callable(getattr(cls, name, None)) for name in ("state_dict", "load_state_dict")):
         return False
     if "torch.jit._script.ScriptModule" in _names(cls):
         return True
     author = getattr(cls.state_dict, "__module__", None) or ""  # type: ignore[attr-defined]
-    return not author.startswith(("torch.nn.", "torch.optim."))
+    return not author.startswith(("torch.nn.", "torch.optim.", "accelerate."))
 
 
 def own_thread() -> str | None:
