@@ -58,6 +58,13 @@ def test_the_verbs_take_its_runs_and_no_variable_is_stored(app):
     assert "APP_TOKEN differs" in app.rig.raw("reproduce", first["id"]).stdout
 
 
+def test_a_secret_is_no_part_of_the_key(app):
+    for value, state in (("first-secret", "ran"), ("second-secret", "cached")):
+        app.rig.env["APP_KEY"] = value
+        assert app.states("token=${secret:APP_KEY}") == [state]
+    assert "training with ${APP_KEY}" in (app.job_folder() / "log").read_text()
+
+
 def test_a_failed_job_fails_the_sweep_after_the_rest_have_run(app):
     assert app.states("lr=1,2", "act=raise", status=1) == ["failed", "ran"]
     assert "Error executing job with overrides: ['lr=1'" in app.stderr
@@ -71,14 +78,15 @@ def test_nothing_is_seeded(app):
 
 def test_an_interrupted_job_keeps_its_folder_only_if_asked_to(app):
     (app.folder / "hold").touch()
-    process = app.start("lr=1,2", "act=steps", "hydra.launcher.workers=2")
+    steps = "act=steps", "hydra.launcher.untracked=[hold]"
+    process = app.start("lr=1,2", *steps, "hydra.launcher.workers=2")
     until(lambda: len(list(app.folder.glob("multirun/*/*/step-2"))) == 2)
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
     (app.folder / "hold").unlink()
-    (resumed,) = app("lr=1", "act=steps", "hydra.launcher.resume=true")
+    (resumed,) = app("lr=1", *steps, "hydra.launcher.resume=true")
     assert resumed["metrics"] == {"main/first": 3} and resumed["stages"][0]["state"] == "resumed"
-    assert app("lr=2", "act=steps")[0]["metrics"] == {"main/first": 0}
+    assert app("lr=2", *steps)[0]["metrics"] == {"main/first": 0}
 
 
 def test_a_wrong_setting_is_refused_by_name(app):
@@ -97,3 +105,31 @@ def test_other_apps_import_nothing_of_the_engine():
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert loaded == ["hydrarig", "hydrarig.launch", "hydrarig.launch.shipped"]
+
+
+def test_a_sweeper_gets_each_value_cached_or_not(app):
+    app("lr=1")
+    points = app("hydra/sweeper=climbing")
+    assert [(p["overrides"], p["stages"][0]["state"], p["metrics"]) for p in points] == [
+        (["lr=1"], "cached", {"main/value": 10}),
+        (["lr=10"], "ran", {"main/value": 100}),
+    ]
+    app("hydra/sweeper=climbing", "hydra.launcher.wait=false", launcher="hydrarig_slurm", status=1)
+    assert "hydra.launcher.wait must be true" in app.stderr
+
+
+def test_arguments_that_the_script_keeps_from_hydra_are_in_the_key(app):
+    app.edit("train.py", "    main()", "    SIZE = sys.argv.pop(1)\n    main()")
+    app.edit("train.py", "random.random()", "SIZE")
+    for size in ("small", "large"):
+        (point,) = app("act=draw", script=("train.py", size))
+        assert point["metrics"] == {"main/value": size}
+
+
+def test_ctrl_c_stops_the_sweep(app):
+    (app.folder / "hold").touch()
+    process = app.start("lr=1,2", "act=steps", "hydra.launcher.workers=1")
+    until(lambda: list(app.folder.glob("multirun/*/0/step-2")))
+    os.killpg(process.pid, signal.SIGINT)
+    assert "the same command continues" in process.communicate()[1]
+    assert process.returncode == 130 and (app.folder / "calls").read_text() == "1\n"

@@ -214,11 +214,7 @@ class Composer:
         schemas = repository.get_schema_source()
         if not any(schemas.is_config(path) for path in paths if not path.startswith("hydra/")):
             return None
-        copies: Any = SimpleNamespace(  # because its merging takes them apart
-            load_config=lambda config_path: deepcopy(repository.load_config(config_path)),
-            get_schema_source=repository.get_schema_source,
-        )
-        config = self.loader._compose_config_from_defaults_list(defaults, copies)
+        config = self.loader._compose_config_from_defaults_list(defaults, copying(repository))
         with flag_override(config, ["struct", "readonly"], False):
             del config["hydra"]
         OmegaConf.set_struct(config, True)
@@ -258,6 +254,14 @@ class Composer:
             hydra = nodes.pop("hydra", None)
             self._files[identity] = plain(nodes), hydra
         return self._files[identity]
+
+
+def copying(repository: Any) -> Any:
+    """For Hydra's merging, which takes apart the files that it is given."""
+    return SimpleNamespace(
+        load_config=lambda config_path: deepcopy(repository.load_config(config_path)),
+        get_schema_source=repository.get_schema_source,
+    )
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """Work handed to another process: what it needs, frozen at launch, and its report."""
 
+import re
 import signal
+import stat
 import sys
 import time
 from collections.abc import Callable
@@ -8,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from hydrarig.engine.disk import Json, children, read_cache, write_cache
+from hydrarig.engine.disk import Json, children, entries, read_cache, write_cache
 from hydrarig.engine.environment import call_resolvers_with, check_again
 from hydrarig.engine.errors import UserError
 from hydrarig.engine.execution.outcomes import Observer, Outcome
@@ -22,6 +24,7 @@ from hydrarig.engine.store.results import Store
 from hydrarig.launch.concealment import call_resolver
 
 _PROGRESS_SECONDS = 5.0
+_OF_A_START = re.compile(r"\.(log|yaml)$|tfevents|(^|/)wandb/")
 # Of the time between a warning and the limit. The rest is for requeueing.
 _SHARE_FOR_STOPPING = 0.75
 
@@ -138,4 +141,11 @@ def _position(store: Store, node: Node) -> list[str]:
     if node.is_met_by(store.readable(ref := node.ref)):
         return [ref]
     attempt = Attempt.latest(store.work(ref))
-    return [f"{ref}/{name}" for name in children(attempt.checkpoints)] if attempt else []
+    if not attempt:
+        return []
+    saved = children(attempt.checkpoints)
+    if node.unkeyed.get("resume", True):  # then a trainer's own checkpoints count too
+        files = (item for item in entries(attempt.work) if stat.S_ISREG(item[1].st_mode))
+        times = [status.st_mtime_ns for name, status in files if not _OF_A_START.search(name)]
+        saved += [f"work at {max(times)}"] if times else []
+    return [f"{ref}/{name}" for name in saved]

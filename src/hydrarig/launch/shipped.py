@@ -1,5 +1,6 @@
 """The configs that come with hydrarig. Every Hydra app imports this, so it has to stay light."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,9 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 
 
+@cache
 def shipped(name: str) -> dict[str, Any]:
+    """Shared, so never change it."""
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     return yaml.load((CONF / f"{name}.yaml").read_bytes(), loader)
 

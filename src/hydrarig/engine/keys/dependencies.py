@@ -97,7 +97,7 @@ class Probe:
         kind, _, name = dependency.partition(":")
         if kind == "library":
             found = self.index.library(name)
-            return " ".join(map("==".join, found.items())) or (
+            return " ".join(map("==".join, sorted(found.items()))) or (
                 "source" if self.index.exists(name) else ABSENT
             )
         if kind == "variable":

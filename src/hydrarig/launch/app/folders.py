@@ -18,6 +18,8 @@ def of_job(config: DictConfig) -> Path:
 
 def link(folder: Path, target: Path) -> bool:
     """False if `folder` holds files already, which are never replaced."""
+    if folder.is_symlink() and folder.readlink() == target:
+        return True
     folder.parent.mkdir(parents=True, exist_ok=True)
     if not folder.is_symlink() and folder.exists():
         try:

@@ -22,6 +22,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import JobReturn, JobStatus, run_job, setup_globals
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf, read_write
+from omegaconf.resolvers import oc
 
 from hydrarig.engine.disk import Json, remove_tree
 from hydrarig.engine.environment import call_resolvers_with, reveal
@@ -120,6 +121,8 @@ def _within_script(
 
 def _config(given: Json, output: Path) -> DictConfig:
     setup_globals()
+    if not OmegaConf.has_resolver("secret"):
+        OmegaConf.register_new_resolver("secret", oc.env)
     config: DictConfig = frozen_config.thaw(given["config"])
     for resolver, arguments, value in given["cache"]:
         OmegaConf.get_cache(config)[resolver][tuple(arguments)] = value

@@ -30,6 +30,9 @@ from hydrarig.launch.shipped import launch_keys
 
 _PLACE = ("hydra", "launcher")
 _SWITCHES = ("resume", "echo", "why")
+_OUR_PLUGINS = "hydra_plugins.hydrarig_plugins."
+# Hydra runs every plugin in every job, but installing one, or updating ours, changes no result.
+_PLUGINS = ["hydra_plugins", "/*/hydra_plugins", "/*/hydra_plugins/hydrarig_plugins*"]
 _AS_WRITTEN = {"_recursive_": False, "_convert_": "all"}  # the app builds its own `_target_`s
 
 
@@ -63,8 +66,8 @@ class AppSession(Session):
         params = keyed(config)
         params["job"] |= self._task
         untracked = self._declared["untracked"]
-        if isinstance(untracked, list):  # installing some other plugin changes no result
-            untracked = [*untracked, "hydra_plugins"]
+        if isinstance(untracked, list):
+            untracked = untracked + _PLUGINS
         declaration = self._declared | {"untracked": untracked}
         declaration |= {"_target_": f"{job.__name__}.run", "params": params | _AS_WRITTEN}
         unkeyed = (self.script.record() if self.script else {}) | {
@@ -144,7 +147,7 @@ def _installed_plugins() -> list[str]:
         for name, module in list(sys.modules.items())
         if name.startswith(("hydra_plugins.", "hydra._internal.core_plugins."))
         and (path := getattr(module, "__file__", None))
-        and not is_users(path)
+        and (name.startswith(_OUR_PLUGINS) or not is_users(path))
     )
 
 
