@@ -276,6 +276,17 @@ note@.calls = 0""",
         "if i == 1: bar@ = tqdm.tqdm(total=n, file=io.StringIO()); since@ = since@.now()",
         "0",
     ),
+    "pictures and errors": Ingredient(
+        "from PIL import Image; canvas@ = Image.new('L', (9, 1)); frames@ = []; errors@ = []",
+        "canvas@.putpixel((i, 0), i); frames@.append(canvas@.convert('P'))\n"
+        "errors@.append(FileNotFoundError(2, 'gone', str(i)))",
+        "[frame.tobytes() for frame in frames@], [str(error) for error in errors@]",
+    ),
+    "simulator": Ingredient(
+        "import gymnasium; env@ = gymnasium.make('InvertedPendulum-v5'); env@.reset(seed=0)",
+        "obs@, _, done@, *_ = env@.step(np.ones(1) * 3)\nif done@: env@.reset()",
+        "obs@, env@.unwrapped.data.xpos",
+    ),
     "log": Ingredient("", "ctx.log(x@=torch.rand(()))", "0"),
 }
 UNRESTORABLE = {

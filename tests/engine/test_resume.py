@@ -219,6 +219,14 @@ def test_large_arrays_are_saved_as_they_were_while_the_loop_goes_on(tmp_path):
     assert len(trial.resumed_at) == 2
 
 
+def test_the_generator_of_numba_kernels_resumes(tmp_path):
+    kernels = "import numba\nseed = numba.njit(lambda: np.random.seed(0))\n"
+    kernels += "draw = numba.njit(lambda: np.random.normal())"
+    trial = Trial(tmp_path, program([Ingredient("seed(); t = 0", "t += draw()", "t", kernels)]))
+    assert trial.disturbed([("stop", 3)]) == trial.calm()
+    assert trial.resumed_at == [3]
+
+
 def test_a_module_that_a_step_imports_keeps_its_state(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "generated_late.py").write_text("seen = []\nclass Box:\n    total = 0\n")

@@ -14,6 +14,7 @@ import numpy as np
 from hydrarig.engine.execution.resume import (
     callables,
     containers,
+    foreign,
     generators,
     memory,
     opaque,
@@ -44,6 +45,7 @@ _BY_CLASS: dict[type, Kind] = {
 }
 _BY_NAME: dict[str, Kind] = {
     **values.BY_NAME,
+    **foreign.BY_NAME,
     "torch._C.Generator": generators.Torch(),
     "torch.storage.UntypedStorage": memory.STORAGE,
     "functools._lru_cache_wrapper": opaque.CACHE,
@@ -70,6 +72,7 @@ _FAMILIES = {
         builtins.getset_descriptor builtins.cython_function builtins.fused_cython_function
         builtins.frame builtins.traceback _collections._tuplegetter _abc. _contextvars.
         _thread._local weakref.finalize torch._ops. torch._dynamo. torch.distributed.
+        numpy.lib.npyio.NpzFile
         torch._C._distributed torch.iinfo torch.finfo scipy.stats._distn_infrastructure.rv_generic
     """,
     opaque.HIDDEN: """

@@ -1,8 +1,10 @@
 """Random generators, and the other settings of a process that a step can change."""
 
+import ctypes
 import json
 import os
 import random
+import sys
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,8 @@ import numpy as np
 from hydrarig.engine.disk import Json
 from hydrarig.engine.execution.resume.kind import Bare, Items, Kind
 from hydrarig.engine.execution.resume.memory import torch
+
+_NUMBA_BYTES = 2516  # a Mersenne Twister, its spare Gaussian, and whether it has been seeded
 
 
 def seed_globals(seed: int) -> None:
@@ -46,6 +50,12 @@ def restore_globals(state: Json) -> None:
             torch().cuda.set_rng_state(saved, device)
 
 
+def _numba_generators() -> list[int]:
+    """The addresses of those behind `random` and `np.random` in a kernel, which has its own."""
+    helper = sys.modules.get("numba._helperlib")
+    return [helper.rnd_get_py_state_ptr(), helper.rnd_get_np_state_ptr()] if helper else []
+
+
 class Process:
     """The process as an object with a state, from the moment that this is made."""
 
@@ -60,12 +70,15 @@ class Process:
             "environment": {name: text for name, text in now.items() if text != before.get(name)},
             "folder": None if folder == self._folder else folder,
         }
+        state["numba"] = [ctypes.string_at(place, _NUMBA_BYTES) for place in _numba_generators()]
         if torch():
             state["torch"] = torch().is_grad_enabled(), torch().get_default_dtype()
         return state
 
     def load_state_dict(self, state: Json) -> None:
         restore_globals(state["generators"])
+        for place, saved in zip(_numba_generators(), state["numba"]):
+            ctypes.memmove(place, saved, len(saved))
         for name, text in state["environment"].items():
             os.environ.pop(name, None)
             os.environ.update({} if text is None else {name: text})

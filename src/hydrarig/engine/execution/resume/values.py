@@ -33,16 +33,22 @@ class Value(Bare):
 
 
 class Error(Kind):
+    is_container = False
+
     def items(self, thing: Any) -> Items:
-        return list(thing.args)
+        return list(thing.__reduce__()[1] if isinstance(thing, OSError) else thing.args)
 
     def create(self, cls: Any, items: Items) -> Any:
-        return cls.__new__(cls)
+        thing = cls.__new__(cls, *items)
+        # A built-in class sets its own fields here, such as `errno`.
+        next(base for base in cls.__mro__ if base.__module__ == "builtins").__init__(thing, *items)
+        return thing
 
     def refill(self, thing: Any, items: Items) -> None:
         thing.args = tuple(items)
 
 
+ERROR = Error()
 _TEXT = Value(lambda value: [str(value)])
 _REDUCED = Value(lambda value: value.__reduce__()[1])
 DTYPE = Value(
@@ -66,7 +72,6 @@ KINDS: dict[type, Kind] = {
     struct.Struct: Value(lambda value: [value.format]),
     logging.Logger: Value(lambda value: [value.name], lambda _, name: logging.getLogger(name)),
     type(...): Value(lambda value: []),
-    BaseException: Error(),
 }
 BY_NAME: dict[str, Kind] = {
     "torch.device": _TEXT,
@@ -79,7 +84,12 @@ BY_NAME: dict[str, Kind] = {
 
 
 def by_ancestor(cls: type) -> Kind | None:
-    for ancestor, kind in ((Enum, MEMBER), (np.dtype, DTYPE), (np.generic, SCALAR)):
+    for ancestor, kind in (
+        (Enum, MEMBER),
+        (np.dtype, DTYPE),
+        (np.generic, SCALAR),
+        (BaseException, ERROR),
+    ):
         if issubclass(cls, ancestor):
             return kind
     return None
