@@ -60,12 +60,12 @@ def outcome(process: subprocess.Popen) -> dict[str, object]:
 
 def attempts(store: Path) -> set[Path]:
     with suppress(FileNotFoundError):  # one has just been published
-        return set(store.glob("work/*/*/*/out"))
+        return set(store.glob("work/*/*/*/holders/*"))
     return set()
 
 
 def begun(store: Path, before: set[Path]) -> list[str]:
-    return [path.parts[-4] for path in attempts(store) - before]
+    return [path.parts[-5] for path in attempts(store) - before]
 
 
 def records(store: Path) -> list[dict]:
@@ -73,20 +73,22 @@ def records(store: Path) -> list[dict]:
 
 
 def soak(arguments: list[str], folder: Path, kills: int, seed: int) -> Report:
-    """Each round fills an empty store, sharing the remaining kills among the unfinished stages."""
+    """Each round fills an empty store, with kills in each stage."""
     rng, report = random.Random(seed), Report()
     calm = outcome(launch(arguments, folder / "calm"))
     in_order = sorted(records(folder / "calm"), key=lambda record: record["started"])
-    windows = {record["name"]: min(record["seconds"], LONGEST_WINDOW) for record in in_order}
+    lengths = {record["name"]: min(record["seconds"], LONGEST_WINDOW) for record in in_order}
+    share = 2  # of the kills of one round, for each stage but the last
     while report.kills < kills:
         report.rounds += 1
         store, aimed = folder / f"round-{report.rounds}", Counter()
+        windows = {name: seconds / 2 for name, seconds in lengths.items()}
         while True:
             left = [name for name in windows if not any(store.glob(f"stages/{name}/*"))]
             before, process = attempts(store), launch(arguments, store)
             if report.kills == kills or not left:
                 break
-            aim = next((name for name in left if aimed[name] < kills / len(windows)), left[-1])
+            aim = next((name for name in left if aimed[name] < share), left[-1])
             # Most of a short launch is importing, so nine kills in ten wait for the stage to begin.
             waits = rng.random() < 0.9
             while waits and process.poll() is None and aim not in begun(store, before):
@@ -94,7 +96,6 @@ def soak(arguments: list[str], folder: Path, kills: int, seed: int) -> Report:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(rng.uniform(0, windows[aim]))
             if process.poll() is not None:
-                windows[aim] /= 2
                 break
             os.killpg(process.pid, signal.SIGKILL)
             process.communicate()

@@ -79,6 +79,27 @@ def test_a_scene_and_its_parts_beside_a_module_that_is_loaded_by_name(lab):
     follows(lab, lambda: lab.edit("parts/body.xml", '"3"', '"4"'), "parts/body.xml")
 
 
+@pytest.mark.parametrize(
+    ("expression", "name", "cause"),
+    [
+        ("getattr(__import__('importlib').import_module('empty'), 'K', 0)", "empty.py", "empty.K"),
+        ("bool(__import__('importlib.util').util.find_spec('added'))", "added.py", "added"),
+        ("os.path.getsize('empty' + '.py'[: seed + 3])", "empty.py", "empty.py"),
+        ("subprocess.run([sys.executable, '-m', 'empty'], env={}).returncode", "empty.py", "empty"),
+        ("dict(os.environ).get('MODE')", "MODE", "variable MODE"),
+        ("subprocess.getoutput('echo $MODE')", "MODE", "variable MODE"),
+    ],
+)
+def test_less_direct_uses(lab, expression, name, cause):
+    def edit():
+        text = "K = 1\nif __name__ == '__main__': exit(3)"
+        lab.rig.env.update(MODE="x") if name == "MODE" else lab.write(name, text)
+
+    lab.write("empty.py", "")
+    stage(lab, f"return {{'value': {expression}}}")
+    follows(lab, edit, cause)
+
+
 def test_a_shared_library(lab):
     def build(number):
         lab.write("k.c", f"int k(void) {{ return {number}; }}")

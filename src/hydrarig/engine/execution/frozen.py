@@ -16,7 +16,7 @@ from typing import Any
 
 from hydrarig.engine.disk import Json, digest_of
 from hydrarig.engine.errors import UserError
-from hydrarig.engine.execution.observe.children.hydrarig_recorder import is_users
+from hydrarig.engine.execution.observe.children.hydrarig_recorder import asker, is_users
 from hydrarig.engine.execution.observe.observer import Observer
 from hydrarig.engine.execution.observe.tripwires import Tripwires
 from hydrarig.engine.execution.replay import replay_files
@@ -122,7 +122,7 @@ class FrozenCode(MetaPathFinder):
                 return elsewhere
             # Code that is only checked, or that release 0.1.0 froze, has no reach to go beyond.
             is_foreseen = fullname in self._code.reach.get("guards", [fullname])
-            if source and source.text and self._code.reach:
+            if source and source.path and source.text is not None and self._code.reach:
                 reach = (
                     self._code.reach if is_foreseen else self._index.closure([f"{fullname}:"]).reach
                 )
@@ -132,6 +132,8 @@ class FrozenCode(MetaPathFinder):
             )
         if is_ours and not is_foreseen:
             self._observer.note(f"code:{fullname}:")
+        if source is None and not path and is_users(asker(1, "importlib").f_code.co_filename):
+            self._note_library(fullname)  # perhaps only to ask whether it is there
         if source is None or source.text is None:
             return None
         if source.path is None:

@@ -21,6 +21,7 @@ _NOT_DATA = frozenset(
 )
 _TEXTURES, _SCENES = (".png", ".jpg"), (".xml", ".urdf", ".mjcf", ".sdf")
 _INCLUDED = re.compile(r"""(?:file|filename|meshdir|texturedir|assetdir)\s*=\s*["']([^"']+)""")
+_EXPANDED = re.compile(r"\$\{?([A-Z][A-Z0-9_]+)")
 _MOST_PACKAGE_FILES, _LONGEST_SCRIPT = 2000, 1 << 20
 
 
@@ -41,7 +42,14 @@ def named_files(params: Any, code: Code, store: Path) -> set[str]:
         for folder in map(Path, source.folders or ()):
             if not store.is_relative_to(folder):
                 found.update(_package_data(folder))
-    return _with_includes(found)
+    # If source is run, Python says so.
+    return _with_includes(path for path in found if not path.endswith(".py"))
+
+
+def command_variables(words: list[str], files: Iterable[str]) -> set[str]:
+    """Those that a shell would expand."""
+    lines = [*words, *(line for path in files for line in _script_lines(Path(path)))]
+    return {name for line in lines for name in _EXPANDED.findall(line)}
 
 
 def command_files(folder: str, words: list[str]) -> set[str]:

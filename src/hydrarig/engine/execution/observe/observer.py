@@ -4,13 +4,17 @@ import copy
 import os
 import re
 import stat
+import subprocess
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import wraps
+from itertools import filterfalse
 from pathlib import Path
 from threading import get_ident
+from typing import Any
 
 from hydrarig.engine.execution.observe import guesses
 from hydrarig.engine.execution.observe.children import hydrarig_recorder
@@ -80,11 +84,25 @@ class Observer:
         self._libraries.expect(code)
         for path in guesses.named_files(params, code, self._store.root):
             self._recorder.note("guess", path)
-        children = str(Path(hydrarig_recorder.__file__).parent)
-        os.environ["HYDRARIG_JOURNAL"] = str(self._journal)
-        os.environ["PYTHONPATH"] = ":".join(filter(None, [children, os.environ.get("PYTHONPATH")]))
+        os.environ.update(self._for_children(os.environ))
+        start = subprocess.Popen.__init__
+
+        @wraps(start)
+        def watched(*arguments: Any, env: Any = None, **options: Any) -> None:
+            if env is not None and all(type(name) is str for name in env):
+                env = {**env, **self._for_children(env)}
+            start(*arguments, **options | ({} if env is None else {"env": env}))
+
+        subprocess.Popen.__init__ = watched  # type: ignore[method-assign]
         self._recorder.install()
         os.register_at_fork(before=self._read_journal)
+
+    def _for_children(self, environment: Any) -> dict[str, str]:
+        """What makes a Python program report to this stage."""
+        children = str(Path(hydrarig_recorder.__file__).parent)
+        rest = [entry for entry in str(environment.get("PYTHONPATH", "")).split(":") if entry]
+        path = ":".join(dict.fromkeys([children, *rest]))
+        return {"HYDRARIG_JOURNAL": str(self._journal), "PYTHONPATH": path}
 
     def note(self, dependency: str) -> None:
         self._recorder.note("use", dependency)
@@ -180,16 +198,25 @@ class Observer:
                     for path in guesses.named_files(self._params, code, self._store.root):
                         self._use("guess", path, when)
             elif kind == "variable":
-                if name in self._variables and f"${{{name}}}" not in masks.values():
-                    self._add(f"variable:{name}", when)
+                self._use_variable(name, when)
             elif kind == "command":
                 folder, *words = name.split("\n")
-                for path in guesses.command_files(folder, words):
-                    self._use("guess", os.path.normpath(path), when)
+                files = [os.path.normpath(path) for path in guesses.command_files(folder, [*words])]
+                for path in files:
+                    self._use("guess", path, when)
+                for variable in guesses.command_variables(
+                    words, filterfalse(self._is_excluded, files)
+                ):
+                    self._use_variable(variable, when)
             elif kind not in ("write", "module"):
                 path = os.path.normpath(name)
                 self._use(kind, path, when, found)
         self._settle_reads()
+
+    def _use_variable(self, name: str, when: int) -> None:
+        # One that the config has read is in the key already, or is a secret.
+        if not _PLACEMENT.fullmatch(name) and f"${{{name}}}" not in masks.values():
+            self._add(f"variable:{name}", when)
 
     def _settle_reads(self) -> None:
         reads = self._recorder.reads
@@ -249,8 +276,6 @@ class Observer:
                 self._add(f"presence:{name}", when, ABSENT)
         elif stat.S_ISREG(status.st_mode):
             dependency = f"{'file' if kind != 'guess' and path.endswith('.py') else 'data'}:{name}"
-            if kind == "guess" and path.endswith(".py") and not self.has_commands:
-                return  # if it is run, Python will say so
             if changed <= self._began:
                 if kind != "guess":
                     self._guessed.discard(dependency)

@@ -25,7 +25,8 @@ class Simulation(Bare):
 
     def refill(self, thing: Any, items: Items) -> None:
         if isinstance(items[0], Blob):
-            saved = type(thing).__new__(type(thing))
+            cls: Any = type(thing)
+            saved = cls.__new__(cls)
             saved.__setstate__(items[0].read())
             sys.modules["mujoco"].mj_copyData(thing, thing.model, saved)
 

@@ -31,10 +31,11 @@ def is_users(filename: str) -> bool:
     return not library
 
 
-def asker(depth: int) -> Any:
+def asker(depth: int, *more: str) -> Any:
     """The frame that is `depth` calls up from the caller, or the first above it that counts."""
     frame = sys._getframe(depth + 1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _GO_BETWEENS:
+    passing = _GO_BETWEENS + more
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in passing:
         frame = frame.f_back
     return frame
 
@@ -169,8 +170,13 @@ class Recorder:
                 found = "present" if result else found
                 return result
             finally:
-                if is_users(asker(1).f_code.co_filename) and isinstance(path, _PATHS):
+                if is_users((user := asker(1)).f_code.co_filename) and isinstance(path, _PATHS):
                     self.note("check", self._path(path), found)
+                    if (
+                        _called_by(user) in ("watched", "stat", "getsize", "getmtime")
+                        and name != "access"
+                    ):
+                        self.note("guess", self._path(path))
 
         watched.__name__ = watched.__qualname__ = name
         watched.__module__ = "os"
@@ -196,8 +202,8 @@ class Recorder:
         def watched_walk(environment: Any) -> Any:
             frame = asker(1)
             if is_users(frame.f_code.co_filename):
-                for prefix in _prefixes(frame.f_code):
-                    self.note("variable", prefix + "*")
+                for name in _variables_in(frame.f_code):
+                    self.note("variable", name + "*" * name.endswith("_"))
             keys = list(walk(environment))
             # `items()` and `copy()` go on to fetch each, where a plain loop need not.
             self._listed = set() if sys._getframe(1) is frame else set(map(os.fsdecode, keys))
@@ -206,10 +212,18 @@ class Recorder:
         cls.__getitem__, cls.__iter__ = watched_get, watched_walk
 
 
-def _prefixes(code: Any) -> list[str]:
-    """The texts in a function that look like the start of a variable's name."""
+def _called_by(user: Any) -> str:
+    """The name of the function that this frame is calling."""
+    frame: Any = sys._getframe(1)
+    while frame.f_back not in (user, None):
+        frame = frame.f_back
+    return frame.f_code.co_name
+
+
+def _variables_in(code: Any) -> list[str]:
+    """The texts in a function that look like a variable's name, or the start of one."""
     texts = [const for const in code.co_consts if isinstance(const, str)]
-    return [text for text in texts if text.isupper() and text.isidentifier() and text[-1] == "_"]
+    return [text for text in texts if text.isupper() and text.isidentifier()]
 
 
 _PATHS = (str, bytes, os.PathLike)
