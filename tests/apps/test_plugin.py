@@ -133,3 +133,12 @@ def test_ctrl_c_stops_the_sweep(app):
     os.killpg(process.pid, signal.SIGINT)
     assert "the same command continues" in process.communicate()[1]
     assert process.returncode == 130 and (app.folder / "calls").read_text() == "1\n"
+
+
+def test_debugging_has_the_terminal(app):
+    app.edit("train.py", "return random.random()", "return input()")
+    command = ["train.py", "-m", "act=draw", "hydra/launcher=hydrarig", "hydra.launcher.debug=true"]
+    done = subprocess.run(
+        [sys.executable, *command], cwd=app.folder, input=b"typed\n", capture_output=True
+    )
+    assert b"typed" in done.stdout, done.stderr
