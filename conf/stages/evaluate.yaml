@@ -9,7 +9,7 @@ evaluate:
 stages:
   evaluate:
     _target_: hydrarig.stages.evaluate.run
-    needs: [data, codec, carrier, policy]
+    needs: [data, {codec: {stage: codec_model}}, {carrier: {stage: carrier_model}}, policy]
     params:
       model: ${policy.model}
       settings: ${evaluate}

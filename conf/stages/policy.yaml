@@ -20,7 +20,7 @@ policy:
 stages:
   policy:
     _target_: hydrarig.stages.policy.run
-    needs: [data, codec, carrier]
+    needs: [data, {codec: {stage: codec_model}}, {carrier: {stage: carrier_model}}]
     params:
       model: ${policy.model}
       settings: ${omit:policy,model,execute,check_columns}

@@ -248,3 +248,22 @@ print(json.dumps([config.knobs.a, config.knobs.b, str(config.knobs.where), confi
     assert repr([point["metrics"]["echo/a"], point["metrics"]["echo/b"]]) == "[3, 3.0]"
     for wrong in ("knobs.a=banana", "knobs.a=${target}"):
         assert "knobs.a" in rig.refusal("--config-dir", "conf", wrong, "dry_run=true")
+
+
+def test_a_needed_stage_can_have_another_name(lab):
+    lab.edit("lab/second.py", '"first"', '"source"')
+    point = lab.run("stages.second.needs=[{source:{stage:first}}]")
+    assert point["metrics"]["second/value"] == 9
+    lab.run("stages.second.needs=[{other:{stage:first}}]", status=1)  # not served the first result
+
+
+@pytest.mark.parametrize(
+    ("needs", "words"),
+    [
+        ("[{source:first}]", "NAME: {stage: STAGE}"),
+        ("[{source:{stage:frist}}]", "frist, not a stage"),
+        ("[first,{first:{stage:second}}]", "both first and second"),
+    ],
+)
+def test_mistakes_in_needs_are_named(lab, needs, words):
+    assert words in lab.rig.refusal(*lab.arguments, f"stages.second.needs={needs}")

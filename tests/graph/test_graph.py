@@ -11,14 +11,13 @@ import pytest
 from PIL import Image
 
 from benchmarks.soak import soak_graph
-from hydrarig import open_run
 from hydrarig.launch.compose import Composer, parse_flags
 from hydrarig.launch.repository import CONF
 
 COMPOSER = Composer(parse_flags([]))
 SMOKE = "+experiment=smoke"
-CODEC = ["codec_fit", "codec"]
-CARRIER = ["carrier_pretrain", "carrier_train", "carrier"]
+CODEC = ["codec_fit", "codec", "codec_model"]
+CARRIER = ["carrier_pretrain", "carrier_train", "carrier", "carrier_model"]
 
 
 def states(point):
@@ -65,32 +64,34 @@ def test_ablations_share_what_they_have_in_common(smoke_rig, smoke, override, sh
 
 
 @pytest.mark.parametrize(
-    ("target", "override"),
-    [("codec_model", "codec.plots=false"), ("carrier_model", "carrier.score_split=test")],
+    ("override", "scoring"),
+    [("codec.plots=false", "codec"), ("carrier.score_split=test", "carrier")],
 )
-def test_scores_and_plots_leave_the_models_as_they_are(smoke_rig, smoke, target, override):
-    def model(*overrides):
-        (point,) = smoke_rig(SMOKE, f"target={target}", *overrides)
-        record = open_run(point["id"], smoke_rig.store).provenance(target)
-        return point["id"], record["outputs"], record["metrics"]
-
-    (first, *before), (second, *after) = model(), model(override)
-    assert first != second
-    assert before == after
-    assert any(name.endswith(".safetensors") for name in after[0])
+def test_scores_and_plots_retrain_nothing(smoke_rig, smoke, override, scoring):
+    (point,) = smoke_rig(SMOKE, override)
+    ran = [name for name, state in states(point).items() if state != "cached"]
+    assert ran == [scoring, f"{scoring}_model"]
+    assert point["metrics"]["evaluate/success"] == smoke["metrics"]["evaluate/success"]
 
 
-def test_an_edit_to_the_policy_changes_no_other_key(rig, smoke):
+@pytest.mark.parametrize(
+    ("file", "line", "changed"),
+    [
+        ("policy/planner/model.py", "TokenPolicy.loss_name = 'edited'", ["policy", "evaluate"]),
+        ("agents/replay.py", "print('edited')", []),
+    ],
+)
+def test_an_edit_changes_only_the_keys_of_what_reaches_it(rig, smoke, file, line, changed):
     shutil.copytree(CONF, rig.folder / "conf")
     shutil.copytree(
         CONF.parent / "src", rig.folder / "src", ignore=shutil.ignore_patterns("__pycache__")
     )
-    with (rig.folder / "src/hydrarig/policy/planner/model.py").open("a") as module:
-        module.write("TokenPolicy.loss_name = 'edited'\n")
+    with (rig.folder / "src/hydrarig" / file).open("a") as module:
+        module.write(f"{line}\n")
     rig.env["PYTHONPATH"] = str(rig.folder / "src")
     (point,) = rig(SMOKE, "dry_run=true")
     pairs = zip(point["stages"], smoke["stages"])
-    assert [new["name"] for new, old in pairs if new["key"] != old["key"]] == ["policy", "evaluate"]
+    assert [new["name"] for new, old in pairs if new["key"] != old["key"]] == changed
 
 
 @pytest.mark.parametrize(

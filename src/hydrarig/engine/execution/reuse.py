@@ -184,7 +184,8 @@ def settings_of(node: Node, inputs: Mapping[str, str]) -> str:
     """A digest of all that makes a result, but for code and libraries."""
     files = {name: file["digest"] for name, file in node.files.items()}
     params = without_secrets(repr([node.params, node.typed_keys]))
-    return digest_of([node.target, params, files, {name: inputs.get(name) for name in node.needs}])
+    needs = {name: inputs.get(name) for name in node.needs}
+    return digest_of([node.target, params, files, needs, node.aliases])
 
 
 def acceptance_of(work: Path) -> Json:

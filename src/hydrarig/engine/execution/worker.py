@@ -94,7 +94,7 @@ def run_stage(job: Job, send: Callable[..., None]) -> str:
 
     context = Context(
         attempt.out,
-        dict(inputs.paths),
+        inputs.paths | {alias: inputs.paths[stage] for alias, stage in node.aliases.items()},
         key=node.key,
         work=attempt.work,
         device=job.device,

@@ -29,6 +29,7 @@ class Node:
     needs: dict[str, str]  # keys, by stage name
     files: dict[str, Json]  # by name: `path`, `digest`, and a `version` or when it was `digested`
     source: str  # names the frozen code in the store
+    aliases: dict[str, str] = field(default_factory=dict)  # needed stages, by another input name
     resources: Json = field(default_factory=dict)
     typed_keys: list[list[Any]] = field(default_factory=list)  # in `params`, which has them as text
     untracked: list[str] = field(default_factory=list)

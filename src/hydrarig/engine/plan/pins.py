@@ -8,7 +8,7 @@ from typing import Any
 from hydrarig.engine.disk import Json, canonical
 from hydrarig.engine.environment import reveal, without_secrets
 from hydrarig.engine.errors import SettingError
-from hydrarig.engine.plan.planner import Planner, require_resolved
+from hydrarig.engine.plan.planner import Planner, needed_inputs, require_resolved
 from hydrarig.engine.store.results import split_ref
 from hydrarig.engine.store.runs import flatten_settings
 
@@ -30,7 +30,9 @@ class Pins:
                 continue
             yield from self._own(("stages", name), declaration, record)
             needs = reveal(declaration.get("needs") or [], lenient=True)
-            wanted = {n for n in needs if isinstance(n, str) and config["stages"].get(n)}
+            wanted: set[str] = set()
+            with suppress(SettingError):  # a point need not declare what it does not compute
+                wanted.update(needed_inputs(name, list(needs), config["stages"]).values())
             if wanted != record["needs"].keys():
                 yield ("stages", name, "needs"), _contrast(sorted(record["needs"]), sorted(wanted))
             for need, key in record["needs"].items():

@@ -103,7 +103,9 @@ class Planner:
                 reached[name] = self._node(name, declaration, keys)
             else:
                 trail[name] = declaration = _declaration(name, stages[name])
-                declaration["needs"] = _needs(name, declaration, stages)
+                inputs = needed_inputs(name, declaration.get("needs", []), stages)
+                declaration["needs"] = [*dict.fromkeys(inputs.values())]
+                declaration["aliases"] = {k: stage for k, stage in inputs.items() if k != stage}
                 for need in filter(trail.__contains__, declaration["needs"]):
                     circle = " -> ".join([*list(trail)[list(trail).index(need) :], need])
                     raise SettingError(("stages", name, "needs"), f"makes a circle: {circle}")
@@ -144,13 +146,14 @@ class Planner:
             for label, path in declaration.get("files", {}).items()
             if (path.get("path", "") if isinstance(path, dict) else path) is not None
         }
-        for label in files.keys() & needs.keys():
+        aliases = declaration.get("aliases", {})
+        for label in files.keys() & {*needs, *aliases}:
             raise SettingError(("stages", name, "files", label), "has the name of a needed stage")
         contents = {
             label: [file["digest"], *file.get("empty", ())] for label, file in files.items()
         }
         untracked = declaration.get("untracked", [])
-        text = json.dumps([name, target, params, needs, contents, untracked])
+        text = json.dumps([name, target, params, needs, aliases, contents, untracked])
         text += repr(typed_keys := list(typed_keys_in(params)))
         if text not in self._by_recipe:
             function = reveal(target, lenient=True)
@@ -159,7 +162,7 @@ class Planner:
             if not code.reach["takes_any_keyword"]:  # then it cannot tell their order
                 params = dict(sorted(params.items(), key=str))
             written = json.dumps(params)
-            keyed = [without_secrets(written), sorted(typed_keys, key=str), contents]
+            keyed = [without_secrets(written), sorted(typed_keys, key=str), contents, aliases]
             recipe = digest_of([target, *keyed, code.fingerprint, self._builder])
             (*via, key), stored = self._step_past_stale(name, digest_of([recipe, needs]), untracked)
             node = Node(
@@ -168,6 +171,7 @@ class Planner:
                 target=target,
                 params=json.loads(written),
                 needs=needs,
+                aliases=aliases,
                 files=files,
                 source=code.snapshot_digest,
                 resources=declaration["resources"],
@@ -249,15 +253,24 @@ def _existing(place: tuple[str, ...], written: str) -> Path:
     return path
 
 
-def _needs(name: str, declaration: Json, stages: Json) -> list[str]:
-    """Less those that are switched off."""
-    needs = [need for need in declaration.get("needs", []) if need is not None]
+def needed_inputs(name: str, needs: list[Any], stages: Json) -> dict[str, str]:
+    """Stages by their name in `ctx.inputs`, less those that are switched off."""
+    place, inputs = ("stages", name, "needs"), dict[str, str]()
     for need in needs:
-        if not isinstance(need, str) or need not in stages:
-            usable = (name for name, declared in stages.items() if declared is not None)
-            problem = f"has {need}, not a stage. {allowed(str(need), usable)}"
-            raise SettingError(("stages", name, "needs"), problem)
-    return [need for need in needs if stages[need] is not None]
+        for label, entry in need.items() if isinstance(need, dict) else [(need, {"stage": need})]:
+            if not isinstance(entry, dict) or entry.keys() != {"stage"}:
+                form = "a stage's name, or NAME: {stage: STAGE}"
+                raise SettingError(place, f"has {canonical(need)}, but takes {form}")
+            if (stage := entry["stage"]) is None:
+                continue
+            if not isinstance(stage, str) or stage not in stages:
+                usable = (name for name, declared in stages.items() if declared is not None)
+                raise SettingError(
+                    place, f"has {stage}, not a stage. {allowed(str(stage), usable)}"
+                )
+            if stages[stage] is not None and inputs.setdefault(str(label), stage) != stage:
+                raise SettingError(place, f"calls both {inputs[str(label)]} and {stage} {label}")
+    return inputs
 
 
 def require_resolved(value: Any) -> Any:
