@@ -78,23 +78,22 @@ def soak(arguments: list[str], folder: Path, kills: int, seed: int) -> Report:
     calm = outcome(launch(arguments, folder / "calm"))
     in_order = sorted(records(folder / "calm"), key=lambda record: record["started"])
     lengths = {record["name"]: min(record["seconds"], LONGEST_WINDOW) for record in in_order}
-    share = 2  # of the kills of one round, for each stage but the last
+    share = max(2, 10 // len(lengths))  # of the kills of one round, for each stage
     while report.kills < kills:
         report.rounds += 1
         store, aimed = folder / f"round-{report.rounds}", Counter()
-        windows = {name: seconds / 2 for name, seconds in lengths.items()}
         while True:
-            left = [name for name in windows if not any(store.glob(f"stages/{name}/*"))]
+            left = [name for name in lengths if not any(store.glob(f"stages/{name}/*"))]
+            aim = next((name for name in left if aimed[name] < share), None)
             before, process = attempts(store), launch(arguments, store)
-            if report.kills == kills or not left:
+            if report.kills == kills or aim is None:
                 break
-            aim = next((name for name in left if aimed[name] < share), left[-1])
             # Most of a short launch is importing, so nine kills in ten wait for the stage to begin.
             waits = rng.random() < 0.9
             while waits and process.poll() is None and aim not in begun(store, before):
                 time.sleep(0.01)
             with suppress(subprocess.TimeoutExpired):
-                process.wait(rng.uniform(0, windows[aim]))
+                process.wait(rng.uniform(0, lengths[aim]))
             if process.poll() is not None:
                 break
             os.killpg(process.pid, signal.SIGKILL)
