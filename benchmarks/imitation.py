@@ -18,27 +18,22 @@ import time
 from collections import defaultdict
 from pathlib import Path
 from statistics import mean, median
+from typing import get_args
 
 from benchmarks.tasks import cpu_seconds
+from hydrarig.codec.schemes import SchemeName
 
 DATA = Path(os.environ.get("HYDRARIG_TEST_DATA", "."), "pusht")
 PUSHT = ["+experiment=pusht", f"data.path={DATA / 'keypoints.npz'}"]
 FEW = "data.train_episodes=90"
-CODECS = {
-    "ordered": [],
-    "fast": [],
-    "bspline": [],
-    "uniform": [],
-    **{name: [] for name in ("bins", "bpe", "set_bpe", "unified_set_bpe", "sparse_set_bpe")},
-    "search": [],
-}
+CODECS = get_args(SchemeName)
 RUNS = {
     "flow": [*PUSHT, "policy=flow"],
     "flow-90": [*PUSHT, "policy=flow", FEW],
     "flow-90-world": [*PUSHT, "policy=flow", FEW, "policy.keypoints=[]"],
     "regression-90": [*PUSHT, "policy=regression", FEW],
     "pixels": ["+experiment=pusht_pixels", f"data.path={DATA}", "policy=flow"],
-    **{name: [*PUSHT, f"codec={name}", *tuned] for name, tuned in CODECS.items()},
+    **{name: [*PUSHT, f"codec={name}"] for name in CODECS},
     "metaworld": [f"--config-dir={Path(__file__).parent}/policy_lab/conf", "env=metaworld_push"],
     "pendulum": ["env=mujoco/inverted_pendulum", "carrier=none", "evaluate.episodes=200"],
 }

@@ -12,5 +12,6 @@ env:
 
 codec: {horizon: 16, vocab_size: 512}
 policy:
+  horizon: 10 # without a codec
   execute: 6
   keypoints: [2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17] # the block's corners

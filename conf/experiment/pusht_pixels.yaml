@@ -6,4 +6,4 @@ defaults:
 
 data: {video: true}
 env: {hide: [environment_state]}
-policy: {keypoints: [], batch_size: 64, steps: 20000}
+policy: {keypoints: [], batch_size: 64, steps: 14000}

@@ -5,7 +5,7 @@ policy:
   batch_size: 256
   learning_rate: 2.0e-3
   width: 256
-  horizon: null # steps in a chunk; null is the codec's
+  horizon: null # steps in a chunk, for policies without a codec
   relative: null # whether actions count from the last one; null finds it from the data
   jitter: 0.04 # knocks position targets aside in training, by this share of their deviation
   stop_early: true # on the validation split, if there is one

@@ -35,7 +35,7 @@ def run(
     """`env` is where imported demonstrations will be evaluated."""
     codec = load_codec(ctx.inputs["codec"] / "codec") if load_codec else None
     sight, pack = load_sight(ctx, carrier), EpisodePack(ctx.inputs["data"] / "pack")
-    horizon = _horizon(settings, codec, pack.fps)
+    horizon = codec.horizon if codec else settings.horizon or max(1, round(pack.fps))
     data, validation = Demonstrations(pack.episodes("train"), horizon, sight), None
     if settings.stop_early and any(e.actions is not None for e in pack.episodes("validation")):
         validation = Demonstrations(pack.episodes("validation"), horizon, sight)
@@ -54,17 +54,6 @@ def run(
             metrics.update(validation_error=stopping.error, kept_step=stopping.kept_step)
     save_policy(policy, ctx.out / "policy")
     return metrics
-
-
-def _horizon(settings: PolicySettings, codec: Any, fps: float) -> int:
-    if codec is None:
-        return settings.horizon or max(1, round(fps))
-    if settings.horizon not in (None, codec.horizon):
-        raise ValueError(
-            f"policy.horizon is {settings.horizon}, but the codec's is {codec.horizon}: "
-            "set codec.horizon instead"
-        )
-    return codec.horizon
 
 
 def _match(
