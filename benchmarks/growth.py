@@ -114,7 +114,7 @@ def importers(folder, scale, wanted):
 def stages(folder, scale, wanted):
     """The stage alone is timed: the smoke sizes hold elsewhere, and its inputs are stored."""
     before = {"codec": "data", "carrier_pretrain": "data", "carrier": "carrier_pretrain"}
-    before |= {"policy": "carrier", "evaluate": "policy", "sft": "sft_example"}
+    before |= {"policy": "carrier_model", "evaluate": "policy", "sft": "sft_example"}
     for stage, setting, size, overrides in STAGES:
         if wanted(stage):
             sizes = ["data.episodes=100", "data.image_size=48", f"{setting}={size * scale}"]

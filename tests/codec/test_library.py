@@ -56,7 +56,7 @@ def spoiled(array, index, value=np.nan):
         ({"episodes": np.zeros((9, 5))}, r"episode 0 must have shape \[step, column\]"),
         ({"vocab_size": 20}, "vocab_size 20 is too small.* at least 29"),
         ({"vocab_size": 20, "scheme": "search"}, "vocab_size 20 is too small"),
-        ({"scheme": "dct"}, "scheme must be one of bins"),
+        ({"scheme": "dct"}, "scheme must be one of ordered, bins"),
         ({"horizon": 0}, "horizon must be"),
         ({"tolerance": [1, 2]}, "tolerance must be one number or 5"),
         ({"tolerance": 0}, "tolerance must be positive"),

@@ -11,7 +11,9 @@ def planned(lab, *arguments):
 
 
 def test_hydras_sweep_grammar(lab):
-    points = planned(lab, "size=range(1,3)", "scale=choice(0.5,2)", "codec=glob(b*,exclude=bins)")
+    points = planned(
+        lab, "size=range(1,3)", "scale=choice(0.5,2)", "codec=glob(b*,exclude=[bins,bspline])"
+    )
     assert points == [
         [f"size={size}", f"scale={scale}", "codec=bpe"] for size in (1, 2) for scale in (0.5, 2)
     ]

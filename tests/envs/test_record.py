@@ -66,22 +66,21 @@ def test_noise_moves_the_states_but_not_the_labels_or_the_scores(tmp_path):
     assert np.abs(rough.states[1:] - calm.states[1:]).max() > 1e-3
 
 
-def test_an_interrupted_recording_resumes_to_the_same_pack(tmp_path):
+def test_an_interrupted_recording_resumes_to_the_same_pack(tmp_path, monkeypatch):
     for name in ("checkpoints", "stopped", "resumed"):
         (tmp_path / name).mkdir()
     stopped = Context(tmp_path / "stopped", checkpoints=tmp_path / "checkpoints")
 
-    class Interrupted(Reach):
-        surveys = 0
+    def episode(task, demonstrator, index, *rest):
+        if index == 4:
+            stopped.request_stop()
+        return undisturbed(task, demonstrator, index, *rest)
 
-        def survey(self, *arguments):
-            self.surveys += 1
-            if self.surveys == 5:
-                stopped.request_stop()
-            return super().survey(*arguments)
-
+    undisturbed = record._episode
+    monkeypatch.setattr(record, "_episode", episode)
     with pytest.raises(Stopped):
-        run(stopped.out, Interrupted, stopped, noise=0.1)
+        run(stopped.out, context=stopped, noise=0.1)
+    monkeypatch.undo()
     stopped.close()
     resumed = Context(tmp_path / "resumed", checkpoints=tmp_path / "checkpoints")
     metrics, pack = run(resumed.out, context=resumed, noise=0.1)

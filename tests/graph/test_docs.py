@@ -27,7 +27,7 @@ def blocks(page, language=r"\w*"):
 
 
 def examples(page):
-    unrunnable = re.compile(r"= \.\.\.|\.generate\(|cosmos")
+    unrunnable = re.compile(r"= \.\.\.|\bctx\b|\.generate\(|cosmos")
     return [block for block in blocks(page, "python") if not unrunnable.search(block)]
 
 
@@ -48,6 +48,13 @@ def test_commands(page, rig, smoke_rig):
         shutil.copytree(ROOT / "examples" / example, rig.folder, dirs_exist_ok=True)
     (rig.folder / "my_lab/__init__.py").write_text("def Td3(**settings): ...")
     (rig.folder / "my_lab/codec.py").write_text("def fit(**given): ...\ndef load(**given): ...")
+    (rig.folder / "my_lab/train.py").write_text("def run(ctx, lr, model): ...")
+    (rig.folder / "conf/model").mkdir()
+    (rig.folder / "conf/model/small.yaml").write_text("width: 8")
+    for block in blocks(page, "yaml"):
+        if block.startswith("# conf/mine.yaml"):
+            (rig.folder / "conf/mine.yaml").write_text(block)
+            rig("--config-dir", "conf", "--config-name", "mine", "store=results")
     rig.env["HOME"] = str(rig.folder)
     pack = smoke["stages"][0]["path"] + "/pack"
     stand_ins = {"852b": smoke["id"], "RUN_ID": smoke["id"], "PACK": pack, "my_pack": pack}

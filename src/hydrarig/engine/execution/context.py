@@ -229,7 +229,8 @@ class Context:
             times.write("".join(f"{seconds:.4f}\n" for seconds in self._times))
         latest = json.loads(self._records[-1]) if self._records else {}
         self._records, self._times, self._flushed = [], [], time.monotonic()
-        self._on_flush(latest)
+        with self._activity.paused():
+            self._on_flush(latest)
 
     def close(self) -> None:
         self.flush()

@@ -208,6 +208,8 @@ class CodeIndex:
 
     def _spec_of(self, module: str) -> ModuleSpec | None:
         """As a launch finds it, whatever a running stage has since done to `sys.path`."""
+        if sys.modules.get(module, module) is None:  # Python's way to forbid an import
+            return None
         present, sys.path = sys.path, self._path
         try:
             specs = (finder.find_spec(module, None) for finder in sys.meta_path)

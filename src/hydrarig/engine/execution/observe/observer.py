@@ -40,6 +40,7 @@ _PLACEMENT = re.compile(
 )
 _FEW_FILES, _CROWDED_FOLDER = 2000, 8
 _SHORTEST_VALUE = 6
+_TICK = 10_000_000  # nanoseconds by which a file's time may be off
 
 
 class Observer:
@@ -282,7 +283,8 @@ class Observer:
                 elif dependency not in self._found:
                     self._guessed.add(dependency)
                 self._add(dependency, when)
-            elif changed > when and kind != "guess":
+            # What a command wrote just before the read may bear a time just after it.
+            elif changed > when + _TICK * self.has_commands and kind != "guess":
                 self._add(dependency, when, MEANWHILE)
             # Or else it was written since the stage began, unheard: by C code or another program.
 

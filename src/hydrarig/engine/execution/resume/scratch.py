@@ -5,9 +5,11 @@ That is harmless unless the stage empties them as it starts, and the loop fills 
 
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from threading import get_ident
 from typing import Any
 
 from hydrarig.engine.disk import entries
@@ -27,8 +29,20 @@ class Activity:
         self.written: set[str] = set()
         self.temporary: list[str] = []
         self.spawned = self.forked = False
+        self._unheard: int | None = None  # a thread
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For the engine's own writing."""
+        self._unheard = get_ident()
+        try:
+            yield
+        finally:
+            self._unheard = None
 
     def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if self._unheard and self._unheard == get_ident():
+            return
         if event == "open":
             if arguments[2] & _WRITING and not isinstance(arguments[0], int):
                 self.written.add(path := _absolute(arguments[0]))
